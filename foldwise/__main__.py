@@ -1,0 +1,3 @@
+from foldwise.cli import main
+
+raise SystemExit(main())

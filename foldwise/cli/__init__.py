@@ -1,0 +1,39 @@
+"""The `foldwise` command. Each module here is one subcommand, and only parses and prints.
+
+A subcommand has a docstring (its help), `add_arguments(parser)` and `run(args)`. With `TAKES_OVERRIDES = True`, the
+flags that it does not know arrive as `args.overrides`. It imports its workflow inside `run`, to keep `--help` quick.
+"""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from foldwise import __version__
+from foldwise.core.errors import FoldwiseError
+from foldwise.core.secrets import scrub
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="foldwise", description="From a raw table to a final blend.")
+    parser.add_argument("--version", action="version", version=f"foldwise {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{found.name}")
+        about = module.__doc__ or ""
+        command = commands.add_parser(found.name, help=about.splitlines()[0], description=about, allow_abbrev=False)
+        command.set_defaults(command=module)
+        module.add_arguments(command)
+
+    args, overrides = parser.parse_known_args(argv)
+    if overrides and not getattr(args.command, "TAKES_OVERRIDES", False):
+        parser.error(scrub(f"unrecognized arguments: {' '.join(overrides)}"))
+    args.overrides = overrides
+    try:
+        return args.command.run(args) or 0
+    except FoldwiseError as error:
+        print(scrub(f"error: {error}"), file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""Options, tables, run folders and metrics: what needs no torch."""

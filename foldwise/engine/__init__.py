@@ -1,0 +1,1 @@
+"""The mechanics inside one run."""

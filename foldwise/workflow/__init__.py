@@ -1,0 +1,1 @@
+"""Jobs across runs. They reach train.py only as a subprocess."""
