@@ -1,0 +1,59 @@
+"""Read a table of any format."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from foldwise.core.errors import UsageError
+from foldwise.core.tables.columns import Table, as_folds, as_ids, column_text, refuse_totals, tidy_names
+from foldwise.core.tables.delimited import read_delimited
+from foldwise.core.tables.encoding import as_utf8
+from foldwise.core.tables.formats import read_arrow, read_json_lines, read_workbook
+from foldwise.core.tables.layout import INDEX
+from foldwise.core.tables.source import open_source
+
+
+def read_table(
+    path: str | Path, id_col: str | None = None, *, as_text: bool = False, text_cols: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Read a table as people save it, or raise a UsageError with the file, the line and the cause.
+
+    `id_col` and `text_cols` keep their spelling: they are int64 where that loses nothing, and strings otherwise.
+    A `fold` column holds integers. With `as_text`, every cell is the text that it is in the file.
+    """
+    with load_table(path, [name for name in (id_col, *text_cols) if name], as_text=as_text) as table:
+        if "fold" in table.df and not as_text:
+            table.df["fold"] = as_folds(table)
+        return table.df
+
+
+@contextmanager
+def load_table(
+    path: str | Path, exact: Sequence[str] = (), *, as_text: bool = False, verbatim: bool = False
+) -> Iterator[Table]:
+    """The rows with any folds unchecked. `verbatim` infers no types: cells are text, unless the format has types."""
+    with ExitStack() as stack:
+        source = stack.enter_context(open_source(Path(path)))
+        spelled = [*exact, INDEX]
+        if source.format in ("parquet", "feather"):
+            table = read_arrow(source, spelled, as_text or verbatim)
+        elif source.format == "xlsx":
+            table = read_workbook(source, spelled, as_text or verbatim)
+        elif source.format == "jsonl":
+            table = read_json_lines(stack.enter_context(as_utf8(source)), spelled, as_text, as_text or verbatim)
+        else:
+            table = read_delimited(stack.enter_context(as_utf8(source)), spelled, as_text or verbatim)
+
+        df = table.df
+        if df.empty:
+            raise UsageError(f"{path} has no rows.")
+        tidy_names(table, exact)
+        refuse_totals(table)
+        for name in [name for name in df if as_text or name in exact]:
+            if not table.is_text and (as_text or df[name].dtype != "int64"):
+                df[name] = column_text(df[name])
+            if not as_text:
+                df[name] = as_ids(df[name])
+        yield table
