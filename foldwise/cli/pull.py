@@ -1,0 +1,23 @@
+"""Download an experiment from S3.
+
+What the disk has already is skipped, and a local file that differs moves under replaced/.
+"""
+
+import argparse
+
+from foldwise.cli.push import add_bucket_arguments, amount, bucket_options, tell
+
+TAKES_OVERRIDES = True
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the experiment's name in the bucket")
+    parser.add_argument("-o", "--output", metavar="DIR", help="the folder to fill (default: output/NAME)")
+    add_bucket_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from foldwise.workflow.transfer import pull
+
+    done = pull(args.name, args.output, **bucket_options(args))
+    tell(done, f"Downloaded {amount(done)} to {done.folder}")

@@ -1,0 +1,197 @@
+"""An S3 store for tests: moto's server, or the real one that FOLDWISE_TEST_S3_ENDPOINT names (see .ci/seaweedfs)."""
+
+import contextlib
+import functools
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import boto3
+import pytest
+from botocore.config import Config
+from botocore.loaders import create_loader
+
+from foldwise.core.files import write_json, write_text
+from foldwise.core.run_folder import RunFolder
+
+REAL_ENDPOINT = os.environ.get("FOLDWISE_TEST_S3_ENDPOINT")
+ACCESS_KEY = os.environ.get("FOLDWISE_TEST_S3_ACCESS_KEY", "foldwise-test-access")
+SECRET_KEY = os.environ.get("FOLDWISE_TEST_S3_SECRET_KEY", "foldwise-test-secret")
+BUCKET = "foldwise-tests"
+
+_one_loader = functools.cache(create_loader)  # or each client spends 0.1 s on reading S3's description
+
+
+@pytest.fixture(scope="session")
+def s3_client():
+    """A plain boto3 client, the tests' own view of the store."""
+    with contextlib.ExitStack() as stack:
+        endpoint = REAL_ENDPOINT
+        if not endpoint:
+            from moto.server import ThreadedMotoServer
+
+            logging.getLogger("werkzeug").setLevel(logging.ERROR)
+            server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+            server.start()
+            stack.callback(server.stop)
+            endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        config = Config(request_checksum_calculation="when_required")
+        client = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1").client(
+            "s3", endpoint_url=endpoint, config=config
+        )
+        with contextlib.suppress(client.exceptions.BucketAlreadyExists, client.exceptions.BucketAlreadyOwnedByYou):
+            client.create_bucket(Bucket=BUCKET)
+        yield client
+
+
+@pytest.fixture(name="store")
+def store_fixture(s3_client, monkeypatch):
+    """A prefix of the test's own. The machine's AWS credentials and settings are out of reach."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setattr("botocore.session.create_loader", _one_loader)
+    return Store(s3_client)
+
+
+@pytest.fixture(name="line")
+def line_fixture(store):
+    with contextlib.closing(Line(store.endpoint)) as line:
+        yield line
+
+
+class Store:
+    """The objects of the experiment `exp`, by their names within it."""
+
+    def __init__(self, client):
+        self.client, self.endpoint = client, client.meta.endpoint_url
+        self.prefix = f"test-{uuid.uuid4().hex[:8]}"
+        self.root = f"{self.prefix}/exp/"
+
+    def options(self, **changes):
+        return {
+            "s3_bucket_name": BUCKET,
+            "s3_prefix": self.prefix,
+            "s3_endpoint_url": self.endpoint,
+            "s3_access_key": ACCESS_KEY,
+            "s3_secret_key": SECRET_KEY,
+            **changes,
+        }
+
+    def cfg(self, **changes):
+        return SimpleNamespace(name="exp", **self.options(**changes))
+
+    def flags(self, **changes):
+        return [f"--{key}={value}" for key, value in self.options(**changes).items()]
+
+    def names(self):
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=self.root)
+        return sorted(item["Key"].removeprefix(self.root) for page in pages for item in page.get("Contents", []))
+
+    def get(self, name):
+        return self.client.get_object(Bucket=BUCKET, Key=self.root + name)["Body"].read()
+
+    def put(self, name, content, **metadata):
+        self.client.put_object(Bucket=BUCKET, Key=self.root + name, Body=content, Metadata=metadata)
+
+    def contents(self, replaced=False):
+        return {name: self.get(name) for name in self.names() if ("replaced/" in name) == replaced}
+
+
+class Line:
+    """A proxy in front of the store. Its `state` is "up", "down" (it hangs up) or "silent" (it never answers)."""
+
+    def __init__(self, endpoint):
+        self.state = "up"
+        self.lost = 0
+        self._target = (urlsplit(endpoint).hostname, urlsplit(endpoint).port)
+        self._sockets = [socket.create_server(("127.0.0.1", 0))]
+        self.endpoint = f"http://127.0.0.1:{self._sockets[0].getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def hang_up(self):
+        self._hang_up(*self._sockets[1:])
+
+    def close(self):
+        self._hang_up(*self._sockets)
+        for each in self._sockets:
+            each.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near, far = self._sockets[0].accept()[0], socket.create_connection(self._target)
+                self._sockets += [near, far]
+                for ends in ((near, far), (far, near)):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
+
+    def _carry(self, source, sink):
+        with contextlib.suppress(OSError):
+            while block := source.recv(1 << 16):
+                if self.state == "up":
+                    sink.sendall(block)
+                    continue
+                self.lost += 1
+                if self.state == "down":
+                    break
+        self._hang_up(source, sink)
+
+    @staticmethod
+    def _hang_up(*sockets):
+        for each in sockets:
+            with contextlib.suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+
+
+def on_disk(root, replaced=False):
+    """The visible files under a folder, as `Store.contents` gives the objects."""
+    files = {file.relative_to(root).as_posix(): file for file in root.rglob("*") if file.is_file()}
+    shown = [name for name in files if "/." not in f"/{name}" and ("replaced/" in name) == replaced]
+    return {name: files[name].read_bytes() for name in shown}
+
+
+def start_run(root, run_id="one", seed=7, fold="fold0", **config):
+    """A run's files as the engine writes them, without the training."""
+    run = RunFolder(root / fold, seed)
+    write_json(run.manifest, {"format": 1, "id": run_id, "seed": seed})
+    write_json(run.config, {"name": "exp", **config, "s3_access_key": "***", "s3_secret_key": "***"})
+    write_text(run.source / "models" / "net.py", f"# the model of {run_id}\n")
+    return run
+
+
+def train_to(run, step):
+    run_id = run.read_manifest()["id"]
+    with run.log.open("a") as log:
+        log.write(json.dumps({"step": step, "id": run_id}) + "\n")
+    write_text(run.checkpoint("best"), f"{run_id} {step}")
+    write_text(run.resume / f"step{step}_abc{step}.pth", f"state of {run_id} at {step}")
+    for old in run.states()[2:]:
+        old.unlink()
+    return run
+
+
+def end_run(run, score=0.5):
+    run_id = run.read_manifest()["id"]
+    if not run.checkpoint("last").exists():
+        write_text(run.checkpoint("last"), f"last weights of {run_id}")
+    write_text(run.submission, f"id,y\n{run_id},{score}\n")
+    write_json(run.result, {"score": score, "id": run_id})
+    for state in run.states():
+        state.unlink()
+    return run
