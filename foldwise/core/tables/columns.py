@@ -39,6 +39,11 @@ def is_text(column: pd.Series) -> bool:
     return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
 
 
+def is_continuous(column: pd.Series) -> bool:
+    """Amounts, not classes: many different numbers, not all of them whole."""
+    return column.dtype.kind == "f" and column.nunique() > 20 and bool((column.dropna() % 1 != 0).any())
+
+
 def cell_text(cell: Any) -> str:
     """A typed format's cell as a text file would have it."""
     if isinstance(cell, list | dict | np.ndarray):
@@ -88,7 +93,9 @@ def tidy_names(table: Table, exact: Collection[str]) -> None:
 
 def as_folds(table: Table) -> pd.Series:
     column = table.df["fold"]
-    folds = column if column.dtype == "int64" else pd.to_numeric(column_text(column), errors="coerce")
+    folds = column
+    if column.dtype not in ("int64", "float64"):
+        folds = pd.to_numeric(column_text(column).str.replace(r",0$", "", regex=True), errors="coerce")
     wrong = ~folds.between(-1, 2**31)
     if folds.dtype != "int64":
         wrong |= folds != folds.round()

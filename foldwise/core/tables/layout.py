@@ -53,7 +53,7 @@ def records(source: Source, layout: Layout, strict: bool = True) -> Iterator[Rec
                 line = layout.header_line + reader.line_num
         except csv.Error:
             raise QuoteError(
-                f'{source.path}, line {line}: a cell opens with a quote (") that does not close at the cell\'s end.'
+                f"{source.path}, line {line}: a cell opens with a quote (\") that does not close at the cell's end."
             ) from None
 
 
@@ -83,8 +83,12 @@ def find_layout(source: Source) -> Layout:
 
 
 def _is_spaced(source: Source, separator: str) -> bool:
+    """Whether the header has a space after each separator, and so do most cells below."""
     split = [cells for _, cells in head(source, Layout(separator)) if extent(cells) > 1]
-    return len(split) > 1 and all(cells[1].startswith(" ") and cells[-1][:1] in " " for cells in split)
+    if len(split) < 2 or not all(name[:1] in " " for name in split[0][1:]):
+        return False
+    spaced = sum(cell.startswith(" ") for cells in split[1:] for cell in cells[1:])
+    return spaced > sum(bool(cell) for cells in split[1:] for cell in cells[1:]) / 2
 
 
 def find_header(top: list[Record]) -> Record | None:

@@ -17,7 +17,9 @@ _SAMPLE = 200
 def read_local_numbers(table: Table, exact: Collection[str], reread: Callable[[list[str]], pd.DataFrame]) -> None:
     """Turn columns of such numbers into numbers. `reread` gives the table again, with some columns as text."""
     df = table.df
-    texts = {name: cells for name in df if name not in exact and (cells := _numeric_text(df[name])) is not None}
+    texts = {
+        name: cells for name in df if name not in (*exact, "fold") and (cells := _numeric_text(df[name])) is not None
+    }
     commas = {
         name: cells
         for name, cells in texts.items()
@@ -39,6 +41,9 @@ def read_local_numbers(table: Table, exact: Collection[str], reread: Callable[[l
             continue
         if _all(cells, _WITH_POINT) and cells.str.contains(f"[.\u2212{_GAP}]").any():
             df[name] = _to_numbers(cells, thousands=",").reindex(df.index)
+        elif _all(cells, _WITH_POINT) and cells.str.contains(",").any():
+            row = first_row(cells.str.contains(","))
+            warn(str(table.error(row, f"{cells[row]!r} may be a number or a list, so {name} is read as text.")))
         else:
             _warn_of_strays(table, name, cells)
 

@@ -18,7 +18,7 @@ from foldwise.core.errors import UsageError, did_you_mean, first_few
 ALWAYS_UNPACKED_BYTES = 512 * 2**20
 MAX_UNPACKED_RATIO = 200
 
-BLOCK_BYTES = 2**18
+BLOCK_BYTES = 2**19
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
 FORMATS = {
     **dict.fromkeys((".csv", ".txt"), "csv"),
@@ -114,7 +114,7 @@ def _unpack(path: Path, file: IO[bytes], stack: ExitStack) -> tuple[IO[bytes], s
     else:
         return file, name
     plain = stack.enter_context(TemporaryFile())  # noqa: SIM115
-    while block := packed.read(16 * BLOCK_BYTES):
+    while block := packed.read(BLOCK_BYTES):
         _check_size(path, plain.tell() + len(block))
         plain.write(block)
     if _start(plain).startswith((b"PK\x03\x04", *_STREAMS)):

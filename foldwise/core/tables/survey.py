@@ -27,7 +27,8 @@ def survey(file: IO[bytes], separator: str, width: int, columns: Sequence[int]) 
     cells, in_quotes = 0, False
     for block in blocks(file, len(header)):
         data = np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
-        ends = np.flatnonzero((data == ord(separator)) | (data == _LF))
+        is_break = data == _LF
+        ends, breaks = np.flatnonzero((data == ord(separator)) | is_break), np.count_nonzero(is_break)
         if in_quotes or b'"' in block:
             quotes = np.flatnonzero(data == _QUOTE)
             opening, closing = quotes[int(in_quotes) :: 2], quotes[int(not in_quotes) :: 2]
@@ -35,24 +36,34 @@ def survey(file: IO[bytes], separator: str, width: int, columns: Sequence[int]) 
             if not np.isin(beside, [ord(separator), _QUOTE, _LF, _CR]).all():
                 return None
             ends = ends[np.searchsorted(quotes, ends) & 1 == in_quotes]
+            breaks = np.count_nonzero(is_break[ends])
             in_quotes ^= bool(len(quotes) % 2)
 
-        line_ends = ends[(width - 1 - cells) % width :: width]
-        if np.count_nonzero(data[ends] == _LF) != len(line_ends) or (data[line_ends] != _LF).any():
+        line_ends = ends[(width - 1 - cells) % width :: width].copy()
+        if breaks != len(line_ends) or not is_break.take(line_ends).all():
             return None
-        returns = data[line_ends - 1] == _CR if b"\r" in block else np.False_
-        if (np.diff(line_ends, prepend=-1) - returns == width).any():  # nothing but separators
+        if _has_empty_row(block, data, line_ends, separator):
             return None
         for column in columns:
             first = (column - cells) % width
             stops = ends[first::width]
             starts = ends[(first - 1) % width :: width][: len(stops) - (first == 0)]
             found.column_bytes[column] += int(stops.sum() - starts.sum()) - len(starts)
-            if column == width - 1:
-                found.column_bytes[column] -= int(returns.sum())
+            if column == width - 1 and b"\r" in block:
+                found.column_bytes[column] -= int(np.count_nonzero(data[line_ends - 1] == _CR))
         cells += len(ends)
         found.rows += len(line_ends)
     return None if in_quotes else found
+
+
+def _has_empty_row(block: bytes, data: np.ndarray, line_ends: np.ndarray, separator: str) -> bool:
+    starts = np.concatenate([[0], line_ends + 1])[:-1]
+    first = data.take(starts)
+    suspects = (first == ord(separator)) | (first <= ord(" "))
+    if b'"' in block:
+        suspects |= (first == _QUOTE) & (data.take(starts + 1, mode="clip") <= _QUOTE)
+    nothing = f'{separator}" \t\r'.encode()
+    return any(not block[starts[at] : line_ends[at]].strip(nothing) for at in np.flatnonzero(suspects))
 
 
 def digits(numbers: np.ndarray) -> int:

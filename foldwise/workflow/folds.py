@@ -1,0 +1,210 @@
+"""Split a table's rows into folds: plain, stratified, grouped, both, or by time."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+
+from foldwise.core.console import warn
+from foldwise.core.errors import UsageError, did_you_mean, first_few
+from foldwise.core.options import as_list
+from foldwise.core.tables import copy_table, load_table, parse_times
+from foldwise.core.tables.columns import column_text, is_continuous
+
+MOST_BINS = 20
+CLASSES_SHOWN = 10
+
+
+def make_folds(
+    df: pd.DataFrame,
+    k: int = 5,
+    *,
+    stratify: str | Sequence[str] = (),
+    group: str | None = None,
+    time: str | None = None,
+    seed: int = 0,
+    bins: int | None = None,
+    label_sep: str | None = None,
+    date_order: str | None = None,
+) -> pd.DataFrame:
+    """A copy of `df` with a `fold` column, from 0 to k - 1. Time folds also mark the earliest rows -1."""
+    stratify = as_list(stratify)
+    for name in filter(None, (*stratify, group, time)):
+        if name not in df:
+            raise UsageError(f"There is no column {name}, only {first_few(df, 12)}.{did_you_mean(name, df.columns)}")
+    if not 2 <= k <= len(df):
+        raise UsageError(f"k is {k}, and must be from 2 to the number of rows, {len(df)}.")
+    if not 0 <= seed < 2**32:
+        raise UsageError(f"The seed is {seed}, and must be from 0 to {2**32 - 1}.")
+    if time and (stratify or group or seed):
+        raise UsageError("Time alone decides time folds: leave out --stratify, --group and --seed.")
+    if date_order and not time:
+        raise UsageError("--date-order goes with --time.")
+    if (bins is not None or label_sep) and not stratify:
+        raise UsageError("--bins and --label-sep go with --stratify.")
+
+    if time:
+        return df.assign(fold=_by_time(parse_times(df[time], date_order), k))
+    random = np.random.RandomState(seed)
+    groups = _group_codes(df[group], k, random) if group else None
+    strata = _strata(df[stratify], k, bins, label_sep, coarse=bool(group)) if stratify else None
+    folds = _split(len(df), k, strata, groups, random)
+    if len(np.unique(folds)) < k:
+        raise UsageError(f"The groups of {group} cannot fill {k} stratified folds. Lower k, or leave out --stratify.")
+    return df.assign(fold=folds)
+
+
+def write_folds(table: str | Path, out: str | Path, k: int = 5, **options: Any) -> pd.DataFrame:
+    """Copy a table file with the `fold` column of `make_folds`, and return the rows with their folds."""
+    with load_table(table, as_list(options.get("group"))) as loaded:
+        df = loaded.df
+    if Path(out).exists() and Path(out).samefile(table):
+        if "fold" in df:
+            raise UsageError(f"{table} has folds already, which would be lost. Write to another file.")
+        if Path(out).suffix.lower() in (".xlsx", ".zip"):
+            raise UsageError(f"{table} may hold more than the table, which would be lost. Write to another file.")
+    folded = make_folds(df, k, **options)
+    if "fold" in df:
+        warn(f"{table} has a fold column already. {out} gets the new one in its place.")
+    copy_table(table, out, {"fold": folded["fold"].to_numpy()})
+    return folded
+
+
+def balance(
+    df: pd.DataFrame,
+    *,
+    stratify: str | Sequence[str] = (),
+    group: str | None = None,
+    time: str | None = None,
+    label_sep: str | None = None,
+    date_order: str | None = None,
+) -> pd.DataFrame:
+    """A row for each fold: its size, its groups, its span of time, and its classes' counts or its mean target."""
+    folds = df["fold"]
+    columns = {"rows": folds.groupby(folds).size()}
+    if group:
+        columns["groups"] = df[group].groupby(folds).nunique()
+    if time:
+        times = parse_times(df[time], date_order)
+        times = (times.dt.tz_localize(None) if times.dtype.kind == "M" else times).groupby(folds)
+        columns |= {"from": times.min(), "to": times.max()}
+    for name in as_list(stratify):
+        column = df[name]
+        if column.dtype.kind in "iuf" and column.nunique() > MOST_BINS:
+            columns |= {f"{name} {what}": column.groupby(folds).agg(what) for what in ("mean", "std")}
+        if is_continuous(column):
+            continue
+        labels = _label_lists(column.set_axis(folds), label_sep) if label_sep else column.set_axis(folds)
+        counts = labels.dropna().groupby(level=0).value_counts().unstack(fill_value=0)
+        counts = counts.reindex(columns["rows"].index, fill_value=0)
+        if counts.shape[1] > CLASSES_SHOWN:
+            columns[f"{name} classes, of {counts.shape[1]}"] = (counts > 0).sum(axis=1)
+        else:
+            shown = [1] if set(counts) == {0, 1} and len(as_list(stratify)) > 1 else counts
+            columns |= {f"{name}={label}": counts.T.loc[label] for label in shown}
+    return pd.DataFrame(columns)
+
+
+def _split(
+    rows: int, k: int, strata: np.ndarray | None, groups: np.ndarray | None, random: np.random.RandomState
+) -> np.ndarray:
+    if strata is None:
+        order, splitter = np.arange(rows), KFold(k, shuffle=True, random_state=random)
+        splitter = splitter if groups is None else GroupKFold(k)
+    else:
+        # Strata are dealt out in the order in which they appear. Sorted, small neighbours make up for each other.
+        order = np.argsort(strata, kind="stable")
+        splitter = StratifiedKFold(k, shuffle=True, random_state=random) if groups is None else StratifiedGroupKFold(k)
+    folds = np.empty(rows, dtype=np.int64)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about rare classes, which we tell ourselves
+        splits = splitter.split(order, *(None if part is None else part[order] for part in (strata, groups)))
+        for fold, (_, held_out) in enumerate(splits):
+            folds[order[held_out]] = fold
+    return folds
+
+
+def _group_codes(column: pd.Series, k: int, random: np.random.RandomState) -> np.ndarray:
+    texts = column_text(column).str.strip()
+    if (missing := texts == "").any():
+        raise UsageError(f"{column.name} has no group in row {missing.argmax() + 1}. Give such rows a group each.")
+    codes, groups = pd.factorize(texts)
+    if len(groups) < k:
+        raise UsageError(f"{column.name} has {len(groups)} groups, too few for {k} folds.")
+    # The splitters break ties by a group's number. Their own shuffling would give up balance.
+    return random.permutation(len(groups))[codes]
+
+
+def _strata(df: pd.DataFrame, k: int, bins: int | None, label_sep: str | None, coarse: bool) -> np.ndarray:
+    """Number the combinations of labels. One that is too rare to split joins the others with its rarest label."""
+    if bins is not None and (bins < 2 or not any(dtype.kind in "iuf" for dtype in df.dtypes)):
+        raise UsageError("--bins must be 2 or more, and needs a column of numbers in --stratify.")
+    labels = []
+    for name, column in df.items():
+        if label_sep:
+            cells = _label_lists(column.reset_index(drop=True), label_sep)
+            labels += [np.bincount(cells.index[cells == label], minlength=len(df)) > 0 for label in cells.unique()]
+        elif _wants_bins(column, k, bins, coarse or df.shape[1] > 1):
+            count = bins or int(np.clip(len(df) // (2 * k), 2, MOST_BINS) if df.shape[1] == 1 else 5)
+            labels.append(np.ceil(column.rank(pct=True).to_numpy(float, na_value=0) * count))
+        else:
+            labels.append(_classes(column, str(name), k))
+    if not labels:
+        raise UsageError(f"{first_few(df)} holds no labels.")
+
+    rarest, fewest, seen = np.zeros(len(df), int), np.full(len(df), len(df) + 1), 0
+    combination = np.zeros(len(df), int)
+    for values in labels:
+        _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+        rarest = np.where(counts[codes] < fewest, seen + codes, rarest)
+        fewest, seen = np.minimum(fewest, counts[codes]), seen + len(counts)
+        combination = pd.factorize(combination * len(counts) + codes)[0] + 1
+    combination[np.bincount(combination)[combination] < k] = 0
+    strata = np.unique(rarest * (len(df) + 1) + combination, return_inverse=True)[1]
+    if np.bincount(strata).max() < k:
+        raise UsageError(f"No class of {first_few(df)} has as many rows as there are folds, {k}.")
+    return strata
+
+
+def _wants_bins(column: pd.Series, k: int, bins: int | None, coarse: bool) -> bool:
+    """Whole numbers may be classes or amounts. Dealt out in order they serve as both, but only by themselves."""
+    if column.dtype.kind not in "iuf":
+        return False
+    counts = column.value_counts()
+    if bins:
+        return len(counts) > bins
+    thin = len(counts) > MOST_BINS and (counts.median() if coarse else counts.max()) < k
+    return is_continuous(column) or thin
+
+
+def _classes(column: pd.Series, name: str, k: int) -> np.ndarray:
+    codes, classes = pd.factorize(column if column.dtype.kind in "iuf" else column_text(column), sort=True)
+    rare = classes[np.bincount(codes[codes >= 0]) < k]
+    if 0 < len(rare) < len(classes):
+        warn(f"These values of {name} have fewer than {k} rows, so some folds lack them: {first_few(rare)}.")
+    return codes
+
+
+def _label_lists(column: pd.Series, separator: str) -> pd.Series:
+    """An entry for each label in each cell, under its row's index."""
+    labels = column_text(column).str.split(separator, regex=False).explode().str.strip()
+    return labels[labels != ""]
+
+
+def _by_time(times: pd.Series, k: int) -> np.ndarray:
+    """k + 1 blocks in the order of time, of about equal rows, cut only between different times."""
+    codes, distinct = pd.factorize(times, sort=True)
+    if len(distinct) <= k:
+        raise UsageError(
+            f"{times.name} has {len(distinct)} different times. {k} folds need {k + 1}, so that each has a past."
+        )
+    rows_before = np.concatenate([[0], np.cumsum(np.bincount(codes))])
+    starts = [0]
+    for blocks_left in range(k + 1, 1, -1):
+        done = rows_before[starts[-1]]
+        nearest = np.abs(rows_before - (done + (len(codes) - done) / blocks_left)).argmin()
+        starts.append(int(np.clip(nearest, starts[-1] + 1, len(distinct) - blocks_left + 1)))
+    return np.searchsorted(starts, codes, side="right").astype(np.int64) - 2
