@@ -16,6 +16,9 @@ import boto3
 import pytest
 from botocore.config import Config
 from botocore.loaders import create_loader
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
+from moto.server import ThreadedMotoServer
 
 from foldwise.core.files import write_json, write_text
 from foldwise.core.run_folder import RunFolder
@@ -34,8 +37,6 @@ def s3_client():
     with contextlib.ExitStack() as stack:
         endpoint = REAL_ENDPOINT
         if not endpoint:
-            from moto.server import ThreadedMotoServer
-
             logging.getLogger("werkzeug").setLevel(logging.ERROR)
             server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
             server.start()
@@ -47,6 +48,7 @@ def s3_client():
         )
         with contextlib.suppress(client.exceptions.BucketAlreadyExists, client.exceptions.BucketAlreadyOwnedByYou):
             client.create_bucket(Bucket=BUCKET)
+        client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")  # a new SeaweedFS is slow with its first write
         yield client
 
 
@@ -101,6 +103,14 @@ class Store:
 
     def put(self, name, content, **metadata):
         self.client.put_object(Bucket=BUCKET, Key=self.root + name, Body=content, Metadata=metadata)
+
+    def put_many(self, names):
+        """Empty objects. moto takes them directly, since its server needs 10 ms for each."""
+        for name in names:
+            if REAL_ENDPOINT:
+                self.put(name, b"")
+            else:
+                s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object(BUCKET, self.root + name, b"")
 
     def contents(self, replaced=False):
         return {name: self.get(name) for name in self.names() if ("replaced/" in name) == replaced}

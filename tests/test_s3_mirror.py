@@ -153,6 +153,8 @@ def test_a_multipart_file_makes_the_round_trip_and_can_be_moved_aside(store, tmp
 
     sync(store, start_run(tmp_path / "c", "two"))
     assert kept(store.contents(replaced=True)) == set(on_disk(tmp_path / "a").items())
+    copy = next(name for name in store.names() if "checkpoint_last" in name)
+    assert store.client.head_object(Bucket=BUCKET, Key=store.root + copy)["Metadata"] == head["Metadata"]
 
 
 def test_a_file_rewritten_during_its_upload_never_arrives_mixed(store, tmp_path):

@@ -60,7 +60,7 @@ def pull(name: str, output_dir: str | Path | None = None, cfg: Any = None, **fla
     keep_trying = partial(persist, downloader.bucket, patience=settings.s3_retry_seconds)
     done = Transfer(settings.url, root, downloader.received)
     try:
-        listing = keep_trying(downloader.bucket.list)
+        listing = keep_trying(downloader.bucket.listing)
         if not listing:
             raise UsageError(f"There is nothing under {settings.url}. Check the name and s3_prefix.")
         names = [name for name in listing if downloader.accepts(name)]
@@ -76,6 +76,8 @@ def pull(name: str, output_dir: str | Path | None = None, cfg: Any = None, **fla
         raise UsageError(f"Cannot read {settings.url}: {error}.") from None
     except (BucketError, OSError) as error:
         raise FoldwiseError(f"The download from {settings.url} stopped: {error}. The same command goes on.") from None
+    if downloader.refused:
+        done.failures.append(f"Not written, for the reasons above: {first_few(map(repr, sorted(downloader.refused)))}.")
     done.notes += [f"Local files that differed are now in {folder}" for folder in sorted(downloader.moved_to)]
     return done
 

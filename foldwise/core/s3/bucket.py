@@ -103,9 +103,10 @@ class Bucket:
         self.upload(probe, Snapshot.of_bytes(b"foldwise"))
         self.delete(probe)
 
-    def list(self, start: str = "") -> dict[str, Stored]:
+    def listing(self, start: str = "") -> dict[str, Stored]:
         """The objects whose names start so."""
-        found, page = {}, {}
+        found = {}
+        page: dict[str, Any] = {}
         while True:
             token = {"ContinuationToken": page["NextContinuationToken"]} if page else {}
             page = self._call("list_objects_v2", Prefix=self.settings.root + start, **token)
@@ -127,13 +128,12 @@ class Bucket:
         return stored is not None and stored.size == snapshot.size and self.sha256(stored) == snapshot.sha256
 
     def upload(self, name: str, snapshot: Snapshot) -> Stored:
-        metadata = {"sha256": snapshot.sha256}
         if snapshot.size > PART_SIZE:
-            self._upload_in_parts(name, snapshot, metadata)
+            self._upload_in_parts(name, snapshot)
         else:
             content = snapshot.read()
             _require_unchanged(name, snapshot, hashlib.sha256(content).hexdigest())
-            self._send("put_object", name, content, Metadata=metadata)
+            self._send("put_object", name, content, Metadata={"sha256": snapshot.sha256})
         head = self._call("head_object", name)
         if (head["ContentLength"], _sha256_in(head)) != (snapshot.size, snapshot.sha256):
             self.delete(name)
@@ -159,19 +159,19 @@ class Bucket:
         return content.getvalue()
 
     def copy(self, stored: Stored, name: str) -> None:
-        """Copy within the store."""
-        from boto3.s3.transfer import TransferConfig
-
-        digest, bucket, root = self.sha256(stored), self.settings.s3_bucket_name, self.settings.root
-        with _plain_errors():
-            self.client.copy(
-                {"Bucket": bucket, "Key": root + stored.name},
-                bucket,
-                root + name,
-                ExtraArgs={"Metadata": {"sha256": digest} if digest else {}, "MetadataDirective": "REPLACE"},
-                Callback=lambda _: self.progressed(),
-                Config=TransferConfig(COPY_PART_SIZE, multipart_chunksize=COPY_PART_SIZE, use_threads=False),
-            )
+        """Copy within the store. boto3's own copy sends a condition that SeaweedFS refuses for large objects."""
+        source = {"Bucket": self.settings.s3_bucket_name, "Key": self.settings.root + stored.name}
+        if stored.size <= COPY_PART_SIZE:
+            self._call("copy_object", name, CopySource=source)
+        else:
+            with self._multipart(name, self.sha256(stored)) as (upload, etags):
+                for number, start in enumerate(range(0, stored.size, COPY_PART_SIZE), start=1):
+                    span = f"bytes={start}-{min(start + COPY_PART_SIZE, stored.size) - 1}"
+                    part = {"UploadId": upload, "PartNumber": number, "CopySourceRange": span}
+                    answer = self._call("upload_part_copy", name, CopySource=source, **part)
+                    etags.append(answer["CopyPartResult"]["ETag"])
+                    self._reached(name, start)
+        self._reached(name, stored.size)
         if self._call("head_object", name)["ContentLength"] != stored.size:
             raise BucketError(f"the copy of {stored.name} has another size")
 
@@ -179,23 +179,29 @@ class Bucket:
         with suppress(Changed):
             self._call("delete_object", name)
 
-    def _upload_in_parts(self, name: str, snapshot: Snapshot, metadata: dict[str, str]) -> None:
+    def _upload_in_parts(self, name: str, snapshot: Snapshot) -> None:
         """boto3's own transfer sends no Content-MD5, and its threads keep a process from exiting in an outage."""
-        upload = self._call("create_multipart_upload", name, Metadata=metadata)["UploadId"]
+        digest = hashlib.sha256()
+        blocks = enumerate(snapshot.blocks(max(PART_SIZE, snapshot.size // MOST_PARTS + 1)), start=1)
+        with self._multipart(name, snapshot.sha256) as (upload, etags), ThreadPool(PARTS_AT_ONCE) as pool:
 
-        def send(number: int, content: bytes) -> dict[str, Any]:
-            answer = self._send("upload_part", name, content, UploadId=upload, PartNumber=number)
-            return {"PartNumber": number, "ETag": answer["ETag"]}
+            def send(number: int, content: bytes) -> str:
+                return self._send("upload_part", name, content, UploadId=upload, PartNumber=number)["ETag"]
 
-        try:
-            parts, digest = [], hashlib.sha256()
-            blocks = enumerate(snapshot.blocks(max(PART_SIZE, snapshot.size // MOST_PARTS + 1)), start=1)
-            with ThreadPool(PARTS_AT_ONCE) as pool:
-                while batch := [*itertools.islice(blocks, PARTS_AT_ONCE)]:
-                    for _, content in batch:
-                        digest.update(content)
-                    parts += pool.starmap(send, batch)
+            while batch := [*itertools.islice(blocks, PARTS_AT_ONCE)]:
+                for _, content in batch:
+                    digest.update(content)
+                etags += pool.starmap(send, batch)
             _require_unchanged(name, snapshot, digest.hexdigest())
+
+    @contextmanager
+    def _multipart(self, name: str, sha256: str | None) -> Iterator[tuple[str, list[str]]]:
+        """Yield an upload's id and a list for its parts' ETags. The object appears only if the block ends well."""
+        upload = self._call("create_multipart_upload", name, Metadata={"sha256": sha256} if sha256 else {})["UploadId"]
+        etags: list[str] = []
+        try:
+            yield upload, etags
+            parts = [{"PartNumber": number, "ETag": etag} for number, etag in enumerate(etags, start=1)]
             self._call("complete_multipart_upload", name, UploadId=upload, MultipartUpload={"Parts": parts})
         except Exception:
             with suppress(BucketError, Changed):

@@ -140,7 +140,7 @@ def _fault(name: str, root: Path, within: Path) -> str:
     parts = name.split("/")
     if {"", ".", ".."} & set(parts) or "\\" in name or any(PureWindowsPath(part).drive for part in parts):
         return "its name could lead out of the folder"
-    if not name.isprintable() or any(len(os.fsencode(part)) > LONGEST_FILE_NAME for part in parts):
+    if "\0" in name or any(len(os.fsencode(part)) > LONGEST_FILE_NAME for part in parts):
         return "no file can have its name"
     target = root / name
     on_the_way = [path for path in (target, *target.parents) if within in path.parents]

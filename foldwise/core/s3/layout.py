@@ -62,7 +62,7 @@ class RemoteRun:
         self.folder = folder_name(run.path, root)
         self.objects = {
             name: stored
-            for name, stored in (bucket.list(self.folder) if listing is None else listing).items()
+            for name, stored in (bucket.listing(self.folder) if listing is None else listing).items()
             if name.startswith(self.folder) and seed_of(name.removeprefix(self.folder).split("/")[0]) == run.seed
         }
         self.manifest = self._read_manifest()

@@ -42,7 +42,7 @@ class Mirror:
         """The manifests of this fold's runs in the bucket, each with `finished` added."""
 
         def read() -> list[dict[str, Any]]:
-            listing = self.bucket.list(f"{self.folder.name}/")
+            listing = self.bucket.listing(f"{self.folder.name}/")
             runs = (run for run in runs_among(listing, self.root) if run.path == self.folder)
             remotes = (RemoteRun(self.bucket, self.root, run, listing) for run in runs)
             return [{**remote.manifest, "finished": remote.finished} for remote in remotes if remote.manifest]

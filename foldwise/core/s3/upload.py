@@ -24,7 +24,7 @@ class Uploader:
 
     def send_loose_files(self, folder: Path) -> None:
         """The files under a folder that belong to no run. None is ever deleted from the bucket."""
-        listing = self.bucket.list(folder_name(folder, self.root))
+        listing = self.bucket.listing(folder_name(folder, self.root))
         names = names_under(folder, self.root)
         for name in outside_runs(names, runs_among([*names, *listing], self.root), self.root):
             self._send_file(self.root / name, listing)
@@ -110,7 +110,7 @@ class Uploader:
         content = hashlib.sha256(repr([(stored.name, stored.etag) for stored in objects]).encode()).hexdigest()[:8]
         written = max(stored.modified for stored in objects)
         aside = f"{remote.folder}{REPLACED}/{written:%Y%m%d-%H%M%S}-seed{remote.run.seed}-{content}/"
-        copied = self.bucket.list(aside)
+        copied = self.bucket.listing(aside)
         for stored in objects:
             name = aside + stored.name.removeprefix(remote.folder)
             if name not in copied or copied[name].size != stored.size:
