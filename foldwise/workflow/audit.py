@@ -128,7 +128,7 @@ def _splits(cfg: Config, trains: list[pd.DataFrame], vals: list[pd.DataFrame]) -
 def _split(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame, one_table: bool) -> Iterator[Finding]:
     # In time folds the same shop or patient rightly comes back later.
     level: Literal["error", "warning"] = "warning" if cfg.fold_mode == "forward" else "error"
-    if shared := _shared(train, val, cfg.id_col):
+    if cfg.id_col and (shared := _shared(train, val, cfg.id_col)):
         leak = one_table or _same_rows(train, val, cfg.id_col, shared)
         yield Finding(level if leak else "warning", f"{name} shares ids with its training rows: {first_few(shared)}.")
     if cfg.fold_mode != "forward" and (shared := _shared(train, val, cfg.group_col)):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from foldwise.core.tables.columns import cell_text, column_text, is_text
+from foldwise.core.tables.columns import cell_text, column_text
 from foldwise.core.tables.read import load_table
 from foldwise.core.tables.write import writable_format, write_table
 
@@ -15,18 +15,25 @@ def copy_table(source: str | Path, target: str | Path, columns: Mapping[str, np.
     to_text = writable_format(Path(target)) in ("csv", "tsv")
     with load_table(source, verbatim=True) as table:
         df = table.df
-    if to_text and not table.is_text:
-        df = df.apply(lambda column: column.map(cell_text) if column.dtype == object else column)
-    elif table.is_text and not to_text:
-        with load_table(source) as inferred:
-            df = pd.DataFrame({name: _typed(df[name], inferred.df[name]) for name in df})
-    # Between commas, 0,5 would no longer be a number.
-    keep = table.separator == ";" or (table.separator == "\t" and _has_decimal_comma(df))
-    write_table(df.assign(**columns), target, separator=table.separator if keep else ",")
+    separator = ","
+    if not table.is_text:
+        if to_text:
+            df = df.apply(lambda column: column.map(cell_text) if column.dtype == object else column)
+    elif not to_text:
+        inferred = _inferred(source)
+        df = pd.DataFrame({name: _typed(df[name], inferred[name]) for name in df})
+    elif table.separator == ";" or (table.separator == "\t" and _has_decimal_commas(df, _inferred(source))):
+        separator = table.separator  # between commas, 0,5 would no longer be a number
+    write_table(df.assign(**columns), target, separator=separator)
 
 
-def _has_decimal_comma(df: pd.DataFrame) -> bool:
-    return any(is_text(df[name]) and column_text(df[name]).str.fullmatch(r"-?[\d.]+,\d+").any() for name in df)
+def _inferred(source: str | Path) -> pd.DataFrame:
+    with load_table(source) as table:
+        return table.df
+
+
+def _has_decimal_commas(text: pd.DataFrame, inferred: pd.DataFrame) -> bool:
+    return any(text[name].str.contains(",").any() for name in inferred.select_dtypes("number"))
 
 
 def _typed(text: pd.Series, inferred: pd.Series) -> pd.Series:

@@ -21,8 +21,9 @@ from foldwise.core.tables.numbers import read_local_numbers
 from foldwise.core.tables.source import Source
 from foldwise.core.tables.survey import digits, survey
 
-# pandas' exact float parser takes twice as long as its usual one, which keeps 13 digits or more.
+# Before 3.1, pandas' exact float parser is much slower than its usual one, which keeps 12 digits or more.
 EXACT_FLOATS_UP_TO_BYTES = 16 * 2**20
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 
 # pandas' own list. It must be given by column, for an id `NA` to stay what it is.
 MISSING = [
@@ -44,17 +45,28 @@ def read_delimited(source: Source, exact: Collection[str], as_text: bool) -> Tab
 
 
 def _read(source: Source, layout: Layout, exact: Collection[str], as_text: bool) -> Table:
-    lines = partial(records, source, layout)
     df = _read_regular(source, layout, exact, as_text)
+    return table_of(source.path, partial(records, source, layout), layout.separator, exact, as_text, df)
+
+
+def table_of(
+    path: Path,
+    lines: Callable[[], Iterator[Record]],
+    separator: str,
+    exact: Collection[str],
+    as_text: bool,
+    df: pd.DataFrame | None = None,
+) -> Table:
+    """The table in `lines`, which starts at its header. `df` is its rows, if they are parsed already."""
     if df is None:
-        df = read_records(source.path, lines(), exact, as_text)
-    table = Table(source.path, df, partial(line_of_row, source.path, lines), layout.separator, is_text=True)
+        df = read_records(path, lines(), exact, as_text)
+    table = Table(path, df, partial(_line_of_row, path, lines), separator, is_text=True)
     if not as_text:
-        read_local_numbers(table, exact, lambda names: read_records(source.path, lines(), names, as_text=False))
+        read_local_numbers(table, exact, lambda names: read_records(path, lines(), names, as_text=False))
     return table
 
 
-def line_of_row(path: Path, lines: Callable[[], Iterator[Record]], row: int) -> str:
+def _line_of_row(path: Path, lines: Callable[[], Iterator[Record]], row: int) -> str:
     body = lines()
     return f"line {next(islice(rows(path, next(body), body), row, None))[0]}"
 
@@ -103,6 +115,8 @@ def _read_regular(source: Source, layout: Layout, exact: Collection[str], as_tex
 
 def _parse(file: IO[bytes], separator: str, names: list[str], texts: Collection[str], **options: Any) -> pd.DataFrame:
     texts = set(texts)
+    if _PANDAS < (3, 1) and file.seek(0, io.SEEK_END) <= EXACT_FLOATS_UP_TO_BYTES:
+        options["float_precision"] = "round_trip"
     read = partial(
         pd.read_csv,
         file,
@@ -113,7 +127,6 @@ def _parse(file: IO[bytes], separator: str, names: list[str], texts: Collection[
         dtype={name: str for name in names if name in texts},
         keep_default_na=False,
         na_values={name: MISSING for name in names if name not in texts},
-        float_precision="round_trip" if file.seek(0, io.SEEK_END) <= EXACT_FLOATS_UP_TO_BYTES else None,
         **options,
     )
     with warnings.catch_warnings():

@@ -4,13 +4,12 @@ import json
 import warnings
 from collections.abc import Collection
 from contextlib import closing
-from functools import partial
 
 import pandas as pd
 
 from foldwise.core.errors import UsageError, first_few, import_extra
 from foldwise.core.tables.columns import Table, cell_text
-from foldwise.core.tables.delimited import line_of_row, read_records
+from foldwise.core.tables.delimited import table_of
 from foldwise.core.tables.encoding import text_of
 from foldwise.core.tables.layout import HEAD_RECORDS, Record, extent, find_header
 from foldwise.core.tables.source import Source
@@ -63,14 +62,15 @@ def read_json_lines(source: Source, exact: Collection[str], as_text: bool, verba
 
 def read_workbook(source: Source, exact: Collection[str], as_text: bool) -> Table:
     sheets = _filled_sheets(source)
+    tables = {name: sheet for name, sheet in sheets.items() if sum(extent(cells) > 1 for _, cells in sheet) > 1}
+    sheets = tables or sheets  # a sheet of notes may stand beside the table
     if len(sheets) != 1:
         names = f"has several sheets ({first_few(sheets)}). Save the one that you mean by itself"
         raise UsageError(f"{source.path} {names if sheets else 'is empty'}.")
     (sheet,) = sheets.values()
     header = find_header(sheet[:HEAD_RECORDS]) or next(record for record in sheet if extent(record[1]))
     lines = sheet[header[0] - 1 :]
-    df = read_records(source.path, lines, exact, as_text)
-    return Table(source.path, df, partial(line_of_row, source.path, lambda: iter(lines)), is_text=True)
+    return table_of(source.path, lambda: iter(lines), "\t", exact, as_text)  # as with tabs, commas need no quotes
 
 
 def _filled_sheets(source: Source) -> dict[str, list[Record]]:

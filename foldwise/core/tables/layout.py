@@ -155,7 +155,7 @@ def rows(path: Path, header: Record, body: Iterable[Record]) -> Iterator[Record]
 def extent(cells: list[str]) -> int:
     """How many cells there are, up to the last that holds something."""
     count = len(cells)
-    while count and not cells[count - 1].strip():
+    while count and not cells[count - 1].strip(" \t"):
         count -= 1
     return count
 

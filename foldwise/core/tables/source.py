@@ -29,8 +29,10 @@ FORMATS = {
     ".xlsx": "xlsx",
 }
 
-_STREAMS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\0": lzma.open} | {
-    b"BZh%d1AY" % level: bz2.open for level in range(1, 10)
+_STREAMS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\0": lzma.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
 }
 _SIGNATURES = {b"PAR1\x15": "parquet", b"ARROW1\0": "feather"}
 _REFUSED = {

@@ -1,0 +1,80 @@
+import csv
+import io
+from unittest import mock
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+from foldwise.core.errors import UsageError
+from foldwise.core.tables import read_table, source, write_table
+
+quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)
+texts = st.text('ab7 ,;\t|"\r\né-.', max_size=6)
+ids = (
+    st.integers(-(2**64), 2**64).map(str) | st.integers(0, 99).map(str) | st.text("0123+-e.NA", min_size=1, max_size=4)
+)
+rows = st.lists(st.tuples(ids, texts, st.floats(allow_nan=False), st.integers(-1, 4)), min_size=1, max_size=6)
+NAMES = ["id", "text", "value", "fold"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("tables")
+
+
+def assert_holds(path, rows):
+    df = read_table(path, "id", text_cols=["text"]).astype({"id": str, "text": str})
+    assert list(df) == NAMES
+    assert list(df.itertuples(index=False, name=None)) == rows
+
+
+@quick
+@given(
+    rows,
+    st.sampled_from(",;\t"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([[], [[]], [["Title"], []]]),
+    st.sampled_from([[], [[]], [[""] * 4]]),
+    st.sampled_from([3, 2**16]),
+)
+def test_any_dialect_gives_the_rows(folder, rows, separator, end, encoding, quoting, above, below, block):
+    lines = []
+    for row in [*above, NAMES, *rows, *below]:
+        csv.writer(line := io.StringIO(), delimiter=separator, quoting=quoting).writerow(row)
+        lines.append(line.getvalue()[:-2] + end)
+    (folder / "t.csv").write_bytes("".join(lines).encode(encoding))
+    with mock.patch.object(source, "BLOCK_BYTES", block):
+        assert_holds(folder / "t.csv", rows)
+
+
+@quick
+@given(rows, st.sampled_from(["csv", "tsv", "csv.gz", "zip", "jsonl", "jsonl.xz", "parquet", "feather"]))
+def test_what_is_written_is_read_back(folder, rows, suffix):
+    write_table(pd.DataFrame(rows, columns=NAMES), folder / f"t.{suffix}")
+    assert_holds(folder / f"t.{suffix}", rows)
+
+
+@quick
+@given(st.lists(st.tuples(*[st.sampled_from(["1", "-20", "0.5", "1e3", "", "NA", "x", "True"])] * 2), min_size=1))
+def test_other_columns_get_the_types_of_pandas(folder, rows):
+    (folder / "t.csv").write_text("id,a,b\n" + "".join(f"{at},{a},{b}\n" for at, (a, b) in enumerate(rows)))
+    assert_frame_equal(read_table(folder / "t.csv", "id"), pd.read_csv(folder / "t.csv"))
+
+
+@settings(quick, max_examples=300)
+@given(
+    st.sampled_from([b"", b"id,fold\n", b"id;a\n1;", b"\xff\xfe"]),
+    st.lists(st.sampled_from([bytes([byte]) for byte in b'a10,,;\t""\n\n\r .\xe9']), max_size=20),
+    st.booleans(),
+)
+def test_any_bytes_give_a_table_or_a_message(folder, start, rest, as_text):
+    (folder / "t.csv").write_bytes(start + b"".join(rest))
+    try:
+        assert len(read_table(folder / "t.csv", "id", as_text=as_text))
+    except UsageError as error:
+        assert "t.csv" in str(error)

@@ -1,0 +1,230 @@
+import bz2
+import gzip
+import io
+import lzma
+import pickle
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from foldwise.core.errors import UsageError
+from foldwise.core.tables import delimited, formats, read_table, source
+
+CLEAN = 'id,name,price,count,fold\n007,José,1234.5,1200,0\n1e3,"Ann; ""A""\nB",0.25,3,1\nNA,,-17.125,45000,-1\n'
+EXPECTED = pd.read_csv(io.StringIO(CLEAN)).assign(id=["007", "1e3", "NA"])
+ROWS = [
+    ["id", "name", "price", "count", "fold"],
+    ["007", "José", "1234.5", "1200", "0"],
+    ["1e3", '"Ann; ""A""\nB"', "0.25", "3", "1"],
+    ["NA", "", "-17.125", "45000", "-1"],
+]
+
+
+def joined(separator=",", end="\n"):
+    return "".join(separator.join(row) + end for row in ROWS)
+
+
+def zipped(**members):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def workbook(*sheets):
+    book, packed = openpyxl.Workbook(), io.BytesIO()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(packed)
+    return packed.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="t.csv", id_col="id", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(tmp_path / name, id_col, **options)
+
+    return read
+
+
+EUROPEAN = joined(";").replace(".", ",")
+SAVED = {
+    "clean": CLEAN,
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    "crlf": joined(end="\r\n"),
+    "cr": joined(end="\r"),
+    "cr cr lf": joined(end="\r\r\n"),
+    "no last line end": CLEAN[:-1],
+    "tabs": joined("\t"),
+    "bars": joined("|"),
+    "spaces after commas": joined(", "),
+    "semicolons": joined(";"),
+    "decimal commas": EUROPEAN,
+    "decimal commas and tabs": joined("\t").replace(".", ",").encode("utf-16"),
+    "thousands points": EUROPEAN.replace("1234", "1.234").replace("1200", "1.200").replace("45000", "45.000"),
+    "thousands spaces": EUROPEAN.replace("1234", "1\u00a0234").replace("45000", "45\u202f000"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "minus sign": CLEAN.replace("-17", "\u221217"),
+    "title": "Sales\n" + CLEAN,
+    "padded title": "Sales;;;;\n;;;;\n" + EUROPEAN,
+    "details above": "Exported,2024-01-31\nBy,the shop\n\n" + CLEAN,
+    "comment": "# made by a script, version 2\n" + CLEAN,
+    "sep line": "sep=;\n" + EUROPEAN,
+    "empty rows": "\n\n" + CLEAN.replace("\nNA", "\n  \n,,,,\nNA") + ",,,,\n\n",
+    "bare separators below": joined(end="\r\n") + ",,,,\r\n",
+    "empty columns": joined(end=",,\n"),
+    "saved index": EXPECTED.set_axis([5, 2, 9]).to_csv(),
+    "index saved again": EXPECTED.rename_axis("Unnamed: 0").to_csv(),
+    "Fold": CLEAN.replace("fold", "Fold"),
+    "spaced names": CLEAN.replace("fold", " fold ").replace("id", "id "),
+    "float folds": EXPECTED.astype({"fold": float}).to_csv(index=False),
+    "European float folds": EXPECTED.astype({"fold": float}).to_csv(index=False, sep=";", decimal=","),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bz2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped(**{"t.csv": CLEAN, "__MACOSX/._t.csv": "x", "README.txt": "x"}),
+    "zipped lines": zipped(**{"t.jsonl": EXPECTED.to_json(orient="records", lines=True)}),
+    "parquet": EXPECTED.set_axis([5, 2, 9]).to_parquet(),
+    "parquet indexed by id": EXPECTED.set_index("id").to_parquet(),
+    "xlsx with notes and typed commas": workbook(
+        [["Read me"]], [ROWS[0], *EXPECTED.assign(price=["1.234,5", "0,25", "-17,125"]).fillna("").to_numpy().tolist()]
+    ),
+    "xlsx": workbook([["Sales"], [], ROWS[0], *EXPECTED.fillna("").to_numpy().tolist(), [""]]),
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(read, how):
+    assert_frame_equal(read(SAVED[how]).fillna("?"), EXPECTED.fillna("?"))
+
+
+REFUSED = [
+    ("", "is empty"),
+    ("\n ,\n", "is empty"),
+    ("id,a\n", "has no rows"),
+    ('id,a,b\n1,"x\ny",2\n2,3', "line 4: only 2 of the 3 cells"),
+    ("id,a\n" + "1,2\n" * 200 + "3\n4,5,6\n", "line 202: only 1"),
+    ("id,a\n1,2\n2,hello, world\n3,4\n", "line 3: ' world' stands in column 3"),
+    ("id,a\n1,x,y\n2,x,y\n", "line 2: 'y' stands in column 3"),
+    ("id,a,,\r\n1,0,,\r\n2,0,,note\r\n3,0,,\r\n", "line 3: 'note' stands in column 4"),
+    ('id,a\n1,"open\n2,b\n', "line 2: a cell opens with a quote"),
+    ('id,a\n1,"open\n2,"again\n3,c\n', "line 2: a cell opens with a quote"),
+    ("id,a,a\n1,2,3\n", "line 1: 2 columns are named 'a'"),
+    ("id,fold,Fold\n1,2,3\n", "cannot be told apart"),
+    ("1,0.5\n2,0.7\n", "line 1: numbers where the column names"),
+    ("T\n\nid,fold\n1,0\n\n2,\n", "line 6: the fold is missing"),
+    ("id,fold\n1,0\n2,0.5\n", "line 3: the fold is '0.5'"),
+    ("id,fold\n1,-2\n", "line 2: the fold is '-2'"),
+    ("id,fold\n1,train\n", "line 2: the fold is 'train'"),
+    ("id,a\n1,2\n2,3\nTotal,5\n", "line 4: this is a row of totals"),
+    ("id;a;b\n1;0.5;1,200\n", "line 2: '1,200' in b may have a decimal or a thousands comma"),
+    ("id,a\n1,2\n2,\0\0\0", "line 3: holds a NUL"),
+    ("id,a\n1,x\n2,Привет\n".encode("cp1251"), "line 3: neither UTF-8"),
+    ("id,a\n1,é\n".encode() + "2,é\n".encode("cp1252"), "line 3: not UTF-8"),
+    (CLEAN.encode("utf-16")[:-1], "is damaged"),
+    (SAVED["gzip"][:-12], "cannot be unpacked"),
+    (SAVED["zip"][:-30], "cannot be unpacked"),
+    (SAVED["parquet"][:-30], "is damaged"),
+    (gzip.compress(SAVED["gzip"]), "another archive"),
+    (zipped(**{"a.csv": CLEAN, "b.csv": CLEAN}), "holds a.csv, b.csv"),
+    (zipped(**{"a.jsonl": '{"id": 1}\n\n{"id": '}), "line 3: not a whole JSON object"),
+    (zipped(**{"xl/workbook.xml": "<"}), "is damaged"),
+    (workbook(ROWS, ROWS), "several sheets"),
+    (workbook([["T"], ["id", "fold"], [1, 0], [2, "x"]]), "line 4: the fold is 'x'"),
+    (pickle.dumps(EXPECTED), "a pickle"),
+    ("<!DOCTYPE html>\n<html>", "a web page"),
+]
+
+
+@pytest.mark.parametrize(("content", "message"), REFUSED, ids=[message for _, message in REFUSED])
+def test_damage_is_told_with_file_line_and_cause(read, content, message):
+    with pytest.raises(UsageError, match=rf"t\.csv.*{message}"):
+        read(content)
+
+
+def test_a_missing_file_names_its_neighbour(tmp_path):
+    (tmp_path / "train.csv").touch()
+    with pytest.raises(UsageError, match=r"does not exist\. Did you mean train\.csv"):
+        read_table(tmp_path / "trian.csv")
+    with pytest.raises(UsageError, match="cannot be read"):
+        read_table(tmp_path)
+
+
+@pytest.mark.parametrize("odd", ["007", "+7", "-0", " 7", "7 ", "7.0", "1e3", "NA", "", "9" * 19, "1" * 20])
+@pytest.mark.parametrize("line", ["{},x\n", "x,{}\r\n"])
+def test_one_odd_id_far_down_keeps_its_spelling(read, odd, line):
+    ids = [*map(str, range(150)), odd, "3"]
+    assert read("".join(map(line.format, ["id", *ids])))["id"].tolist() == ids
+
+
+def test_plain_ids_are_integers_and_absent_columns_are_no_error(read):
+    df = read(f"id,g\n{-(2**63)},01\n{2**63 - 1},1\n", text_cols=["g", "other"])
+    assert df["id"].dtype == "int64"
+    assert df.to_dict("list") == {"id": [-(2**63), 2**63 - 1], "g": ["01", "1"]}
+
+
+def test_typed_formats_keep_ids_too(read):
+    assert read('{"id": 1e3}\n{"id": 12345678901234567890}\n', "t.jsonl")["id"].tolist() == ["1e3", "1234567890" * 2]
+    gaps = pd.DataFrame({"id": pd.array([2**60 + 1, None])}).to_parquet()
+    assert read(gaps, "t.parquet")["id"].tolist() == [str(2**60 + 1), ""]
+
+
+def test_as_text_gives_the_cells_themselves(read):
+    df = read("id;a;Fold\n1;0,50;1.0\n2;;NA\n", as_text=True)
+    assert df.to_dict("list") == {"id": ["1", "2"], "a": ["0,50", ""], "fold": ["1.0", "NA"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "cells"),
+    [
+        ('id,a\n1,"1,2"\n2,"3,4"\n', ["1,2", "3,4"]),
+        ("id\ta\n1\t8,20\n2\t3\n3\t4\n", ["8,20", "3", "4"]),
+        ('id\ta\n1\t"Hi" she said\n2\t"so\n', ['"Hi" she said', '"so']),
+        ('id,a\n1,5" disk\n2,3" disk\n', ['5" disk', '3" disk']),
+        ("a\nx;y\nz;w\n", ["x;y", "z;w"]),
+        ("id,a\n1, x\n2, y\n", [" x", " y"]),
+        ("id;a;b, in kg\n1;x;2,5\n", ["x"]),
+        (",a\nAAC-1,1\nAAG-1,2\n", [1, 2]),
+        ("id,a\nx,2\ny,3\ntotal,7\n", [2, 3, 7]),
+    ],
+)
+def test_what_only_looks_like_a_quirk_is_left_alone(read, content, cells):
+    assert read(content)["a"].tolist() == cells
+
+
+def test_a_stray_word_among_numbers_is_pointed_out(read, capsys):
+    read("id,a\n1,2.5\n2,#DIV/0!\n3,4\n")
+    assert "line 3: '#DIV/0!' is not a number" in capsys.readouterr().err
+
+
+def test_a_long_column_has_one_type(read):
+    df = read("id,a\n" + "1,2\n" * 270_000 + "1,x\n")
+    assert set(df["a"]) == {"2", "x"}
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_regular_file_is_parsed_once_and_never_row_by_row(read, monkeypatch, end):
+    calls, read_csv = [], pd.read_csv
+    monkeypatch.setattr(source, "BLOCK_BYTES", 7)
+    monkeypatch.setattr(delimited, "read_records", None)
+    monkeypatch.setattr(pd, "read_csv", lambda *args, **options: calls.append(1) or read_csv(*args, **options))
+    df = read(end.join(["id,text,g", '10,"a,""b""\n\nc",-5', "2,,100", ""]), text_cols=["g"])
+    assert (len(calls), df["id"].tolist(), df["g"].tolist()) == (1, [10, 2], [-5, 100])
+
+
+def test_limits(read, monkeypatch):
+    monkeypatch.setattr(source, "ALWAYS_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(formats, "MAX_SHEET_CELLS", 10)
+    huge = b"id,a\n" + b"0,0\n" * 2**19
+    for packed in (gzip.compress(huge), zipped(**{"t.csv": huge}), zipped(**{"xl/workbook.xml": huge})):
+        with pytest.raises(UsageError, match="unpacks to more than 1 MiB"):
+            read(packed)
+    with pytest.raises(UsageError, match="more than 10 cells"):
+        read(workbook(ROWS))
