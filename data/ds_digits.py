@@ -1,0 +1,25 @@
+from typing import Any
+
+import pandas as pd
+import torch
+from torch.utils.data import Dataset
+
+import foldwise as fw
+
+
+class CustomDataset(Dataset):
+    def __init__(self, df: pd.DataFrame, cfg: fw.Config, aug: Any = None, mode: str = "train") -> None:
+        self.df, self.aug = df, aug
+        pixels = df.filter(regex=r"^pixel\d+$").to_numpy("float32")
+        self.images = torch.tensor(pixels).reshape(-1, 1, 8, 8) / 16
+        self.labels = torch.tensor(df["label"].to_numpy()) if "label" in df else None
+
+    def __len__(self) -> int:
+        return len(self.df)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        image = self.images[index]
+        item = {"input": self.aug(image) if self.aug else image}
+        if self.labels is not None:
+            item["target"] = self.labels[index]
+        return item

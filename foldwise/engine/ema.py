@@ -1,0 +1,62 @@
+"""An exponential moving average of the weights and buffers."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+
+class EMA:
+    """With a decay of 0 it is off, and costs nothing."""
+
+    def __init__(self, net: nn.Module, decay: float) -> None:
+        self._net, self.decay = net, decay
+        # In float32, since a small share of a difference vanishes in half precision.
+        self._average = {
+            name: tensor.to(torch.promote_types(tensor.dtype, torch.float32), copy=True)
+            if tensor.is_floating_point()
+            else tensor.clone()
+            for name, tensor in self._current().items()
+        }
+
+    def _current(self) -> dict[str, Tensor]:
+        if not self.decay:
+            return {}
+        saved = self._net.state_dict(keep_vars=True)
+        once = {id(tensor): name for name, tensor in saved.items() if isinstance(tensor, Tensor)}  # tied weights
+        return {name: saved[name].detach() for name in once.values()}
+
+    def update(self) -> None:
+        pairs = [(self._average[name], tensor) for name, tensor in self._current().items()]
+        if floats := [(mean, tensor.to(mean.dtype)) for mean, tensor in pairs if mean.is_floating_point()]:
+            torch._foreach_lerp_([mean for mean, _ in floats], [tensor for _, tensor in floats], 1 - self.decay)
+        for mean, tensor in pairs:
+            if not mean.is_floating_point():
+                mean.copy_(tensor)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """The model has the averaged weights inside the block, and its own again after it."""
+        raw = {name: tensor.clone() for name, tensor in self._current().items()}
+        self.apply()
+        try:
+            yield
+        finally:
+            self._put(raw)
+
+    def apply(self) -> None:
+        self._put(self._average)
+
+    def _put(self, values: Mapping[str, Tensor]) -> None:
+        for name, tensor in self._current().items():
+            tensor.copy_(values[name])
+
+    def averaged(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A state dict taken with `keep_vars`, with the averages in place of the weights."""
+        by_identity = {id(weights[name]): mean for name, mean in self._average.items()}
+        return {name: by_identity.get(id(tensor), tensor) for name, tensor in weights.items()}
+
+    def load(self, averaged: Mapping[str, Tensor]) -> None:
+        for name, mean in self._average.items():
+            mean.copy_(averaged[name])

@@ -1,0 +1,82 @@
+"""What training shows and logs: one bar, a line for each evaluation, and the step's figures."""
+
+import math
+import sys
+import time
+from collections.abc import Mapping
+
+from tqdm import tqdm
+
+from foldwise.core.console import say, warn
+from foldwise.core.options import Config
+from foldwise.engine.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 120  # where there is no bar
+_SKIPS_TOLD = 3
+_FIGURES_SHOWN = 8
+
+
+def bar_is_shown(cfg: Config) -> bool:
+    return cfg.rank == 0 and not cfg.disable_tqdm and cfg.log_level == "info" and sys.stderr.isatty()
+
+
+class Monitor:
+    def __init__(self, cfg: Config, progress: Progress, total_steps: int | None) -> None:
+        self._cfg, self._progress, self._log = cfg, progress, cfg.neptune_run
+        precision = str(cfg.autocast_dtype or "float32").removeprefix("torch.")
+        say(
+            f"Training {cfg.name}, {cfg.run_dir.name}, seed {cfg.seed}: {total_steps or 'an unknown number of'} steps "
+            f"of {cfg.batch_size * cfg.grad_accumulation * cfg.world_size} items, "
+            f"on {cfg.world_size} x {cfg.device.partition(':')[0]} in {precision}."
+        )
+        self._total, self._first, self._began = total_steps, progress.step, time.monotonic()
+        self._spoke_at = self._began
+        self._skips_told = 0
+        self._bar = tqdm(
+            total=total_steps, initial=progress.step, unit="step", dynamic_ncols=True, disable=not bar_is_shown(cfg)
+        )
+
+    def __enter__(self) -> "Monitor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def step(self, figures: Mapping[str, float], lr: float, applied: bool) -> None:
+        cfg, progress = self._cfg, self._progress
+        if cfg.rank:
+            return
+        ends = progress.epoch_ended or progress.out_of_steps
+        if progress.step % cfg.log_steps == 0 or ends or not applied:
+            line = {"epoch": progress.epoch, "curr_step": progress.samples, "lr": lr}
+            line |= {k: v for k, v in figures.items() if cfg.track_grad_norm or not k.startswith("grad_norm")}
+            self._log.write(line | ({} if applied else {"skipped": True}))
+        if ends:
+            self._log.write({"epoch_loss": progress.epoch_loss})
+        if not applied and progress.bad_in_a_row and self._skips_told < _SKIPS_TOLD:
+            self._skips_told += 1
+            what = "gradient" if math.isfinite(figures["loss"]) else "loss"
+            warn(f"Step {progress.step} is skipped: its {what} is not finite.")
+
+        if not self._bar.disable:
+            self._bar.set_description_str(f"epoch {progress.epoch}", refresh=False)
+            self._bar.set_postfix_str(f"loss {progress.epoch_loss:.4g}, lr {lr:.2g}", refresh=False)
+            self._bar.update()
+        elif (now := time.monotonic()) - self._spoke_at > _SECONDS_BETWEEN_LINES:
+            pace = (now - self._began) / (progress.step - self._first)
+            left = f", {tqdm.format_interval((self._total - progress.step) * pace)} left" if self._total else ""
+            self._say(f"lr {lr:.2g}{left}")
+
+    def evaluation(self, prefix: str, figures: Mapping[str, float], best: bool = False) -> None:
+        progress = self._progress
+        self._log.write({"epoch": progress.epoch} | {f"{prefix}_{key}": value for key, value in figures.items()})
+        # The score under the metric's own name, and not twice.
+        shown = {k: v for k, v in figures.items() if k != "score" or self._cfg.metric not in figures}
+        first = sorted(shown, key=lambda key: key not in ("loss", "score", self._cfg.metric))[:_FIGURES_SHOWN]
+        self._say("  ".join(f"{prefix}_{key} {shown[key]:.5g}" for key in first) + ("  (best)" if best else ""))
+        if prefix == "val" and progress.stopped_early and not progress.out_of_steps:
+            say(f"Stopping early: no gain in {progress.evaluations_since_best} evaluation(s).")
+
+    def _say(self, words: str) -> None:
+        progress, self._spoke_at = self._progress, time.monotonic()
+        say(f"epoch {progress.epoch}  step {progress.step}  loss {progress.epoch_loss:.5g}  {words}")

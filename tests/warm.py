@@ -1,0 +1,125 @@
+"""A Python that starts at once: each call is a real process, forked from a server that has imported torch already.
+
+`python warm.py serve SOCKET` is the server. `python warm.py run SOCKET script.py ...` (or `-m module ...`) stands in for
+the interpreter: it hands over its files, folder and environment, passes signals on, and ends as the process did.
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+
+
+def run(address, argv):
+    if not argv or (argv[0].startswith("-") and argv[0] not in ("-m", "-u")):
+        os.execv(sys.executable, [sys.executable, *argv])
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(address)
+    socket.send_fds(connection, [b"\n"], [0, 1, 2])
+    connection.sendall(json.dumps([argv, os.getcwd(), dict(os.environ)]).encode() + b"\n")
+    answers = connection.makefile()
+    pid = int(answers.readline())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: os.killpg(pid, number))
+    status = int(answers.readline())
+    if status < 0:
+        if status != -signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status)
+
+
+def serve(address):
+    import gc
+    import importlib
+    import select
+
+    for name in ("torch._dynamo", "torch.distributed.run", "pandas", "sklearn.metrics", "scipy.stats", "timm", "cv2"):
+        importlib.import_module(name)
+    gc.freeze()
+    server = socket.create_server(address, family=socket.AF_UNIX, backlog=64)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    print("ready", flush=True)
+    while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:  # until the tests end
+        connection, _ = server.accept()
+        if os.fork() == 0:
+            server.close()
+            mind(connection)
+        connection.close()
+
+
+def mind(connection):
+    """Start the process, report its end, and kill it if its stand-in is killed."""
+    import threading
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _, descriptors, _, _ = socket.recv_fds(connection, 1, 3)
+    with connection.makefile() as requests:
+        request = json.loads(requests.readline())
+    pid = os.fork()
+    if pid == 0:
+        os.setpgid(0, 0)
+        connection.sendall(f"{os.getpid()}\n".encode())
+        connection.close()
+        become(descriptors, *request)
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+    def kill_with_the_stand_in():
+        try:
+            connection.recv(1)
+        finally:
+            os.kill(pid, signal.SIGKILL)
+
+    threading.Thread(target=kill_with_the_stand_in, daemon=True).start()
+    try:
+        connection.sendall(f"{os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])}\n".encode())
+    finally:
+        os._exit(0)
+
+
+def become(descriptors, argv, folder, environment):
+    import atexit
+    import runpy
+    import threading
+    import traceback
+
+    import numpy
+    import torch
+
+    for number, descriptor in enumerate(descriptors):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    numpy.random.seed()  # as unseeded as a new interpreter
+    torch.default_generator.seed()
+    sys.executable = environment["WARM_PYTHON"]
+    argv = argv[1:] if argv[0] == "-u" else argv
+    is_module = argv[0] == "-m"
+    sys.argv = argv[1:] if is_module else argv
+    first = folder if is_module else os.path.dirname(os.path.abspath(argv[0]))
+    sys.path[:1] = [first, *filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))]
+    status = 0
+    try:
+        if is_module:
+            sys.modules.pop(argv[1], None)
+            runpy.run_module(argv[1], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(argv[0], run_name="__main__")
+    except SystemExit as end:
+        status = end.code if isinstance(end.code, int) else int(end.code is not None)
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[2]) if sys.argv[1] == "serve" else run(sys.argv[2], sys.argv[3:])

@@ -1,0 +1,159 @@
+"""Train one fold, score it and write a submission.
+
+    torchrun train.py -C cfg_digits --fold 0 --lr 1e-3
+    torchrun --nproc_per_node 4 train.py -C cfg_digits --fold 0
+
+This file is yours to edit. It holds the order of things, and the foldwise package holds the mechanics.
+"""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as NativeDDP
+
+import foldwise as fw
+from utils import (
+    AWP,
+    calc_grad_norm,
+    get_data,
+    get_dataloader,
+    get_dataset,
+    get_model,
+    get_optimizer,
+    get_scheduler,
+    load_checkpoint,
+    set_seed,
+    sync_across_gpus,
+)
+
+
+def run_eval(cfg: fw.Config, net: nn.Module, loader: Any) -> Any:
+    """Run the model over this rank's batches. Rank 0 gets the outputs of all ranks."""
+    outputs = []
+    with fw.evaluating(net):
+        for batch in loader:
+            with fw.autocast(cfg):
+                output = net(cfg.batch_to_device(batch, cfg.device))
+            outputs.append(loader.keep(output))
+    return sync_across_gpus(outputs, dst=0)
+
+
+def train(cfg: fw.Config, run: Any, net: nn.Module, feed: Any, loaders: dict, score: Any) -> tuple[dict, dict | None]:
+    """Train to the end. Returns a summary, and the figures of the last weights if they are known."""
+    optimizer = get_optimizer(net, cfg)
+    scheduler = get_scheduler(cfg, optimizer, feed.total_steps, feed.steps_per_epoch)
+    scaler = fw.grad_scaler(cfg)
+    awp = AWP(cfg, net, scaler)
+
+    model: Any = net
+    if cfg.distributed:
+        model = NativeDDP(net, find_unused_parameters=cfg.find_unused_parameters, gradient_as_bucket_view=True)
+    gradient = fw.Accumulator(cfg, net, model)
+    forward = torch.compile(model) if cfg.compile_model else model
+
+    ema = fw.EMA(net, cfg.ema_decay)
+    progress = fw.Progress(cfg)
+    saver = fw.Saver(cfg, run, progress, net, ema, optimizer=optimizer, scheduler=scheduler, scaler=scaler)
+    saver.resume()
+
+    def accumulate(step: Any) -> None:
+        """Leave the gradient of the whole step, over all ranks, in the parameters."""
+        for batch, sync in gradient.micro_batches(step):
+            with nullcontext() if sync else model.no_sync():
+                with fw.autocast(cfg):
+                    output = forward(cfg.batch_to_device(batch, cfg.device))
+                scaler.scale(gradient.weighted_loss(output)).backward()
+
+    def evaluate_if_due() -> dict | None:
+        if progress.due("train_val"):
+            with ema.applied():
+                outputs = run_eval(cfg, net, loaders["train_val"])
+            monitor.evaluation(cfg.pre_train_val, score(loaders["train_val"], outputs))
+        if not progress.due("val"):
+            return None
+        with ema.applied():
+            outputs = run_eval(cfg, net, loaders["val"])
+        figures = score(loaders["val"], outputs, final=progress.out_of_steps, metric=progress.metric_due)
+        best = progress.record(figures)
+        monitor.evaluation("val", figures, best)
+        saver.save_evaluated(best)
+        return figures if progress.out_of_steps else None
+
+    with fw.Monitor(cfg, progress, feed.total_steps) as monitor:
+        last_figures = evaluate_if_due()  # a resumed run may owe one
+        for step in feed.steps(progress):
+            if step.starts_epoch:
+                net.train()
+
+            accumulate(step)
+            if awp.active:
+                with awp.perturbed():
+                    accumulate(step)
+
+            scaler.unscale_(optimizer)
+            norm = calc_grad_norm(gradient.parameters, cfg.grad_norm_type)
+            clipped = fw.clip_gradients(cfg, gradient.parameters, norm) if cfg.clip_grad else None
+            figures, finite = gradient.read(grad_norm=norm, grad_norm_after_clip=clipped)
+            lr = optimizer.param_groups[0]["lr"]
+            if finite:  # every rank has the same answer
+                optimizer.step()
+                scheduler.step()
+                ema.update()
+            else:
+                gradient.undo()
+            scaler.update()
+
+            progress.advance(step, figures, finite, scaler)
+            monitor.step(figures, lr, finite)
+            saver.save_if_due()  # and stop here, on a signal or after max_hours
+            last_figures = evaluate_if_due()
+
+    ema.apply()
+    return progress.summary(), last_figures
+
+
+def main() -> None:
+    cfg = fw.load_config(root=Path(__file__).parent)
+    fw.init_device(cfg)
+
+    dataset = fw.import_plugin(cfg, "dataset")
+    cfg.CustomDataset = dataset.CustomDataset
+    cfg.tr_collate_fn = getattr(dataset, "tr_collate_fn", None)
+    cfg.val_collate_fn = getattr(dataset, "val_collate_fn", None)
+    cfg.batch_to_device = getattr(dataset, "batch_to_device", None) or fw.batch_to_device
+    Net = fw.import_plugin(cfg, "model").Net
+    postprocess = fw.import_plugin(cfg, "post_process_pipeline")
+    calc_metric = fw.import_metric(cfg)
+
+    fw.prepare_data(cfg)
+    tables = get_data(cfg)
+
+    with fw.open_run(cfg, tables) as run:
+        if run.finished:
+            return
+        feed = fw.Feed(cfg, lambda: get_dataset(tables.train, cfg, "train")) if cfg.train else None
+        loaders = {
+            stage: get_dataloader(get_dataset(rows, cfg, stage), cfg, stage)
+            for stage, rows in tables.to_evaluate(cfg).items()
+        }
+        score = fw.Scorer(cfg, run, postprocess, calc_metric)
+
+        set_seed(cfg.seed)
+        net = get_model(cfg, Net, (feed or next(iter(loaders.values()))).dataset)
+        if cfg.pretrained_weights and not run.has_own_weights:
+            load_checkpoint(cfg, net)
+
+        trained, val = train(cfg, run, net, feed, loaders, score) if run.needs_training else (None, None)
+
+        if run.load_final_weights(net) or val is None:
+            val = score(loaders["val"], run_eval(cfg, net, loaders["val"])) if "val" in loaders else {}
+        test = score(loaders["test"], run_eval(cfg, net, loaders["test"])) if "test" in loaders else {}
+        run.finish(trained, val, test)
+
+
+if __name__ == "__main__":
+    with fw.clean_exit():
+        main()

@@ -1,0 +1,48 @@
+"""What train.py builds, and how. Edit these for your competition."""
+
+import inspect
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+import foldwise as fw
+from foldwise import AWP as AWP
+from foldwise import calc_grad_norm as calc_grad_norm
+from foldwise import create_checkpoint as create_checkpoint
+from foldwise import get_dataloader as get_dataloader
+from foldwise import load_checkpoint as load_checkpoint
+from foldwise import set_seed as set_seed
+from foldwise import sync_across_gpus as sync_across_gpus
+from foldwise import upload_s3 as upload_s3
+
+
+def get_data(cfg: fw.Config) -> Any:
+    """The rows of this fold, as `.train`, `.val` and `.test`. Filter or extend them here."""
+    return fw.read_tables(cfg)
+
+
+def get_dataset(df: pd.DataFrame | None, cfg: fw.Config, mode: str = "train") -> Any:
+    aug = cfg.train_aug if mode == "train" else cfg.val_aug
+    mode = "val" if mode == "train_val" else mode
+    return cfg.CustomDataset(None if df is None else df.copy(), cfg, aug=aug, mode=mode)
+
+
+def get_model(cfg: fw.Config, Net: Any, dataset: Any) -> nn.Module:
+    second = list(inspect.signature(Net).parameters.values())[1:2]
+    takes_dataset = any(
+        p.kind == p.POSITIONAL_OR_KEYWORD and (p.default is p.empty or p.name == "dataset") for p in second
+    )
+    return fw.place_model(cfg, Net(cfg, dataset) if takes_dataset else Net(cfg))
+
+
+def get_optimizer(model: nn.Module, cfg: fw.Config) -> torch.optim.Optimizer:
+    return fw.build_optimizer(model, cfg)
+
+
+def get_scheduler(
+    cfg: fw.Config, optimizer: torch.optim.Optimizer, total_steps: int | None, steps_per_epoch: int | None
+) -> torch.optim.lr_scheduler.LRScheduler:
+    """Any torch scheduler will do. It is stepped once after each optimizer step."""
+    return fw.build_scheduler(cfg, optimizer, total_steps, steps_per_epoch)
