@@ -1,0 +1,27 @@
+"""Fashion-MNIST (Xiao, Rasul and Vollgraf, Zalando Research; MIT licence) with the image recipe, sized for a CPU."""
+
+from cfg_image import cfg
+
+cfg.idx_folder = "/usr/share/datasets/fashion-mnist"  # where Debian's dataset-fashion-mnist puts the four .gz files
+cfg.prepare = "prepare_fashion"
+cfg.data_folder = "input/fashion"
+cfg.train_df = "input/fashion/train.csv"
+cfg.test_df = "input/fashion/test.csv"
+
+cfg.backbone = "resnet10t"
+cfg.backbone_args = {"stem_width": 16, "channels": (32, 64, 128, 128), "zero_init_last": False}
+cfg.pretrained = False
+cfg.in_chans = 1
+cfg.img_size = (56, 56)  # twice the images' size, which the stem's stride undoes
+
+cfg.crop_scale = 1.0
+cfg.label_smoothing = 0.1
+cfg.tta = True
+
+cfg.epochs = 8
+cfg.batch_size = 64
+cfg.num_workers = 0
+cfg.lr = 3e-3
+cfg.weight_decay = 0.2
+cfg.warmup = 0.5
+cfg.schedule = "linear"
