@@ -20,6 +20,7 @@ cfg.diffusion_um = 3.0
 # ...or from recorded events. Then also set prepare = "prepare_electrons", and train_df, val_df and test_df to write to.
 cfg.pixel_table = None
 cfg.held_out_share = 0.1
+cfg.id_col = "event"
 
 # Frames
 cfg.pixel_um = 10.0
