@@ -25,6 +25,8 @@ from utils import (
     get_optimizer,
     get_scheduler,
     load_checkpoint,
+    save_first_batch,
+    save_first_batch_preds,
     set_seed,
     sync_across_gpus,
 )
@@ -37,6 +39,8 @@ def run_eval(cfg: fw.Config, net: nn.Module, loader: Any) -> Any:
         for batch in loader:
             with fw.autocast(cfg):
                 output = net(cfg.batch_to_device(batch, cfg.device))
+            if cfg.save_first_batch_preds and not outputs:
+                save_first_batch_preds(batch, output, cfg, loader.dataset)
             outputs.append(loader.keep(output))
     return sync_across_gpus(outputs, dst=0)
 
@@ -65,7 +69,9 @@ def train(cfg: fw.Config, run: Any, net: nn.Module, feed: Any, loaders: dict, sc
             with nullcontext() if sync else model.no_sync():
                 with fw.autocast(cfg):
                     output = forward(cfg.batch_to_device(batch, cfg.device))
+                monitor.lap("forward")
                 scaler.scale(gradient.weighted_loss(output)).backward()
+                monitor.lap("backward")
 
     def evaluate_if_due() -> dict | None:
         if progress.due("train_val"):
@@ -84,9 +90,11 @@ def train(cfg: fw.Config, run: Any, net: nn.Module, feed: Any, loaders: dict, sc
 
     with fw.Monitor(cfg, progress, feed.total_steps) as monitor:
         last_figures = evaluate_if_due()  # a resumed run may owe one
-        for step in feed.steps(progress):
+        for step in monitor.timed(feed.steps(progress), net):
             if step.starts_epoch:
                 net.train()
+            if cfg.save_first_batch and progress.step == 0:
+                save_first_batch(step.batches[0].data, cfg, feed.dataset)
 
             accumulate(step)
             if awp.active:
@@ -109,6 +117,7 @@ def train(cfg: fw.Config, run: Any, net: nn.Module, feed: Any, loaders: dict, sc
             progress.advance(step, figures, finite, scaler)
             monitor.step(figures, lr, finite)
             saver.save_if_due()  # and stop here, on a signal or after max_hours
+            monitor.lap("saving")
             last_figures = evaluate_if_due()
 
     ema.apply()

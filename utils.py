@@ -13,7 +13,10 @@ from foldwise import calc_grad_norm as calc_grad_norm
 from foldwise import create_checkpoint as create_checkpoint
 from foldwise import get_dataloader as get_dataloader
 from foldwise import load_checkpoint as load_checkpoint
+from foldwise import save_first_batch as save_first_batch
+from foldwise import save_first_batch_preds as save_first_batch_preds
 from foldwise import set_seed as set_seed
+from foldwise import setup_neptune as setup_neptune
 from foldwise import sync_across_gpus as sync_across_gpus
 from foldwise import upload_s3 as upload_s3
 

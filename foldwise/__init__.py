@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "core.config": ["load_config"],
     "core.errors": ["UsageError", "import_extra"],
+    "core.log": ["setup_neptune"],
     "core.metrics": ["stock_metric"],
     "core.options": ["Config"],
     "core.plugins": ["import_metric", "import_plugin"],
@@ -25,6 +26,7 @@ _MODULES = {
     "engine.ending": ["clean_exit"],
     "engine.evaluation": ["evaluating", "get_dataloader"],
     "engine.feed": ["Feed"],
+    "engine.first_batch": ["save_first_batch", "save_first_batch_preds"],
     "engine.gradients": ["Accumulator"],
     "engine.monitor": ["Monitor"],
     "engine.optimizers": ["build_optimizer"],

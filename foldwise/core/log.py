@@ -4,8 +4,9 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,18 @@ from foldwise.core.console import warn
 from foldwise.core.describe import describe
 from foldwise.core.files import atomic, disk_errors
 from foldwise.core.run_folder import RunFolder
-from foldwise.core.secrets import masked
+from foldwise.core.secrets import masked, scrub, scrub_source
+
+_LARGEST_TEXT = 1 << 24
+
+
+@contextmanager
+def harmless(what: str) -> Iterator[None]:
+    """Around the making of a view, which never costs the weights."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"{what} was not saved: {error}")
 
 
 class RunLog:
@@ -25,7 +37,9 @@ class RunLog:
     def __init__(self, run: RunFolder | None) -> None:
         self.run = run
         self.step = 0
+        self.before_next_step: Callable[[], None] | None = None  # called once; a resume has cut the log back by then
         self._line: dict[str, Any] = {}
+        self._files: Counter[str] = Counter()  # of this step, by name
         self._owner = os.getpid()
 
     def write(self, values: Mapping[str, Any], step: float | None = None) -> None:
@@ -41,8 +55,24 @@ class RunLog:
                 self.flush()
             self._line |= plain
 
+    def amend(self, values: Mapping[str, float]) -> None:
+        """Put these on the step's line, in place of what it says of them so far."""
+        if self.run:
+            self._line |= values
+
+    def new_file(self, key: str, suffix: str) -> Path:
+        assert self.run
+        name = "".join(c if c.isalnum() or c in "-_" else "_" for c in scrub(key))[:60] + f"_step{self.step}"
+        self._files[name + suffix] += 1
+        number = self._files[name + suffix]
+        return self.run.file("files") / (name + (f"_{number}" if number > 1 else "") + suffix)
+
     def start_step(self, step: int) -> None:
         self.flush()
+        if call := self.before_next_step:
+            self.before_next_step = None
+            call()
+        self._files.clear()
         self.step = step
 
     def flush(self) -> None:
@@ -73,7 +103,7 @@ class RunLog:
         self[key].log(value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_line": {}, "_owner": None}  # a copy writes each call through
+        return vars(self) | {"_line": {}, "_owner": None, "before_next_step": None}  # a copy writes calls through
 
     def __repr__(self) -> str:
         return "RunLog()"
@@ -89,8 +119,11 @@ class Field:
         self._log, self._key = log, key
 
     def log(self, value: Any, step: float | None = None, **_: Any) -> None:
-        values = dict(_flatten(self._key, value))
-        self._log.write({"step_" if key == "step" else key: item for key, item in values.items()}, step)
+        values = {"step_" if key == "step" else key: item for key, item in _flatten(self._key, value)}
+        for key in [key for key, item in values.items() if _is_picture(item) or _is_neptune_file(item)]:
+            self._log[key].upload(values.pop(key))
+        if values:
+            self._log.write(values, step)
 
     append = assign = add = log
 
@@ -99,22 +132,26 @@ class Field:
             self.log(value, None if steps is None else steps[position])
 
     def upload(self, file: Any, **_: Any) -> None:
-        """Copy a file, or save a matplotlib figure, into the run's folder."""
-        run = self._log.run
-        if run is None:
+        """Keep a matplotlib figure, a PIL image, a Neptune File or a copy of a file in the run's folder."""
+        if self._log.run is None:
             return
-        name = "".join(c if c.isalnum() or c in "-_" else "_" for c in self._key) + f"_step{self._log.step}"
-        try:
-            is_figure = hasattr(file, "savefig")
-            target = run.file("files") / (name + (".png" if is_figure else Path(file).suffix))
+        with harmless(self._key):
+            if _is_picture(file):
+                save = file.savefig if hasattr(file, "savefig") else file.save
+                self.save(".png", lambda path: save(path, format="png"))
+            elif _is_neptune_file(file) and file.file_type.name != "LOCAL_FILE":
+                self.save(f".{file.extension}", lambda path: path.write_bytes(file.content))
+            else:
+                source = Path(file.path if _is_neptune_file(file) else file)
+                self.save(source.suffix, lambda path: shutil.copyfile(source, path))
+
+    def save(self, suffix: str, write: Callable[[Path], object]) -> None:
+        """Log the file that `write` makes."""
+        if run := self._log.run:
+            target = self._log.new_file(self._key, suffix)
             with atomic(target) as partial:
-                if is_figure:
-                    file.savefig(partial, format="png")
-                else:
-                    shutil.copyfile(file, partial)
-        except Exception as error:  # a picture never costs the weights
-            warn(f"{self._key} was not saved: {error}")
-        else:
+                write(partial)
+                _hide_secrets(partial, scrub_source if suffix == ".py" else scrub)
             self._log.write({self._key: {"file": target.relative_to(run.path).as_posix()}})
 
     def __getitem__(self, key: str) -> "Field":
@@ -122,6 +159,21 @@ class Field:
 
     def __setitem__(self, key: str, value: Any) -> None:
         self[key].log(value)
+
+
+def _is_picture(value: Any) -> bool:
+    return hasattr(value, "savefig") or hasattr(value, "getpixel")
+
+
+def _is_neptune_file(value: Any) -> bool:
+    return type(value).__name__ == "File" and hasattr(value, "file_type")
+
+
+def _hide_secrets(file: Path, hide: Callable[[str], str]) -> None:
+    """People upload their config files."""
+    if file.stat().st_size <= _LARGEST_TEXT:
+        with suppress(UnicodeError):
+            file.write_bytes(hide(file.read_bytes().decode()).encode())
 
 
 def _flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -148,6 +200,11 @@ def _last_line_end(file: Any, size: int) -> int:
             return start + found + 1
         position = start
     return 0
+
+
+def setup_neptune(cfg: Any) -> RunLog:
+    """For code that sets `cfg.neptune_run` itself. The run opens its log, and `trackers` decides who else sees it."""
+    return getattr(cfg, "neptune_run", None) or RunLog(None)
 
 
 def read_log(path: str | Path) -> Iterator[dict[str, Any]]:

@@ -210,11 +210,27 @@ class _Saving:
 class _Watching:
     """Watching"""
 
+    trackers: list[str] | None = option(
+        ["tensorboard"], "Where the log is shown.", "execution", choices=("tensorboard", "neptune", "wandb", "mlflow")
+    )
+    tracker_wait_seconds: float = option(60.0, "How long a finished run waits for them.", "execution", minimum=0)
+    tags: list[str] | None = option(None, "The run's tags in the trackers.", "execution")
+    neptune_project: str | None = option(None, "Turns Neptune on, where it is installed.", "execution")
+    neptune_connection_mode: str = option(
+        "async",
+        "async and sync need NEPTUNE_API_TOKEN to name a server, and are offline without.",
+        "execution",
+        choices=("async", "sync", "offline", "debug"),
+        off="offline",
+    )
     log_steps: int = option(1, "Log every so many steps.", "execution", minimum=1, off=1)
     log_level: str = option("info", "What the console shows.", "execution", choices=("info", "warning", "error"))
     track_grad_norm: bool = option(True, "Log the gradient's norm, before and after clipping.", "execution")
     grad_norm_type: float = option(2.0, "The order of the logged norm.", "execution", minimum=1, maximum=math.inf)
     report_best: int = option(0, "Report the mean of this many best evaluations.", "execution", minimum=0)
+    profile_steps: int = option(0, "Write a torch.profiler trace of this many steps.", "execution", minimum=0)
+    save_first_batch: bool = option(False, "Show the first training batch, as a picture and as text.", "execution")
+    save_first_batch_preds: bool = option(False, "Show each evaluation's first batch with its outputs.", "execution")
     disable_tqdm: bool = option(False, "Show no progress bar.", "execution")
 
 
@@ -227,6 +243,14 @@ class _S3:
     s3_access_key: str | None = option(None, "The usual AWS chain if unset.", "execution")
     s3_secret_key: str | None = option(None, "The usual AWS chain if unset.", "execution")
     s3_retry_seconds: float = option(60.0, "How long a finished run waits out an outage.", "execution", minimum=0)
+
+
+class _Sweep:
+    """Sweeps"""
+
+    search_space: dict[str, Any] | None = option(
+        None, "What `foldwise sweep` searches: a range or choices by key.", "execution"
+    )
 
 
 class Config(
@@ -243,6 +267,7 @@ class Config(
     _Saving,
     _Watching,
     _S3,
+    _Sweep,
     SimpleNamespace,
 ):
     """The engine's options at their defaults. Any other key that you set is your own."""

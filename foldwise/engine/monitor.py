@@ -1,17 +1,25 @@
-"""What training shows and logs: one bar, a line for each evaluation, and the step's figures."""
+"""What training shows and logs: one bar, a line for each evaluation, the step's figures, and where the time goes."""
 
 import math
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
+from torch import nn
 from tqdm import tqdm
 
 from foldwise.core.console import say, warn
 from foldwise.core.options import Config
+from foldwise.engine.profiling import Profiler
 from foldwise.engine.progress import Progress
+from foldwise.engine.timing import Stopwatch, in_words
+
+if TYPE_CHECKING:
+    from foldwise.engine.feed import Step
 
 _SECONDS_BETWEEN_LINES = 120  # where there is no bar
+_SECONDS_BETWEEN_TIMINGS = 60  # on the console; the log has every epoch's
 _SKIPS_TOLD = 3
 _FIGURES_SHOWN = 8
 
@@ -30,7 +38,11 @@ class Monitor:
             f"on {cfg.world_size} x {cfg.device.partition(':')[0]} in {precision}."
         )
         self._total, self._first, self._began = total_steps, progress.step, time.monotonic()
-        self._spoke_at = self._began
+        self._spoke_at = self._timed_at = self._began
+        self._stopwatch, self._period_ends = Stopwatch(cfg), False
+        self.lap = self._stopwatch.lap
+        self._net = nn.Module()
+        self._profiler = Profiler(cfg, progress.step, total_steps) if cfg.profile_steps and not cfg.rank else None
         self._skips_told = 0
         self._bar = tqdm(
             total=total_steps, initial=progress.step, unit="step", dynamic_ncols=True, disable=not bar_is_shown(cfg)
@@ -41,9 +53,50 @@ class Monitor:
 
     def __exit__(self, *_: object) -> None:
         self._bar.close()
+        if self._profiler:
+            self._profiler.stop(self._progress.step)
+
+    def timed(self, steps: Iterable["Step"], net: nn.Module) -> Iterator["Step"]:
+        """Hand the steps on, timing the wait for each. A period ends with an epoch or an evaluation."""
+        progress, stopwatch = self._progress, self._stopwatch
+        self._net = net
+        self._between_steps()
+        for step in steps:
+            stopwatch.begin_step(step.samples)
+            yield step
+            if self._period_ends:
+                self._end_period()
+            if not progress.done:
+                self._log.flush()  # here, or it would count as waiting for data
+            self.lap("saving")
+            self._between_steps()
+
+    def _between_steps(self) -> None:
+        if self._profiler:
+            self._profiler.between_steps(self._progress.step, self._progress.done)
+        self._stopwatch.skip()
+
+    def _log_times(self) -> dict[str, float]:
+        cfg = self._cfg
+        figures = self._stopwatch.figures() | {
+            "effective_batch_size": cfg.batch_size * cfg.grad_accumulation * cfg.world_size,
+            "trainable_parameters": sum(p.numel() for p in self._net.parameters() if p.requires_grad),
+        }
+        self._log.amend({f"time/{key}": round(value, 6) for key, value in figures.items()})
+        return figures
+
+    def _end_period(self) -> None:
+        self.lap("saving")
+        figures = self._log_times()
+        self._stopwatch.name_a_slow_loader()
+        self._stopwatch.restart()
+        if self._progress.done or time.monotonic() - self._timed_at > _SECONDS_BETWEEN_TIMINGS:
+            self._timed_at = time.monotonic()
+            say(f"Time in epoch {self._progress.epoch}: {in_words(figures)}.")
 
     def step(self, figures: Mapping[str, float], lr: float, applied: bool) -> None:
         cfg, progress = self._cfg, self._progress
+        self.lap("update")
         if cfg.rank:
             return
         ends = progress.epoch_ended or progress.out_of_steps
@@ -53,6 +106,9 @@ class Monitor:
             self._log.write(line | ({} if applied else {"skipped": True}))
         if ends:
             self._log.write({"epoch_loss": progress.epoch_loss})
+        self._period_ends = ends or progress.due("val")
+        if self._period_ends:
+            self._log_times()  # so far, for the resume state that is taken next
         if not applied and progress.bad_in_a_row and self._skips_told < _SKIPS_TOLD:
             self._skips_told += 1
             what = "gradient" if math.isfinite(figures["loss"]) else "loss"
@@ -69,6 +125,7 @@ class Monitor:
 
     def evaluation(self, prefix: str, figures: Mapping[str, float], best: bool = False) -> None:
         progress = self._progress
+        self.lap("evaluation")
         self._log.write({"epoch": progress.epoch} | {f"{prefix}_{key}": value for key, value in figures.items()})
         # The score under the metric's own name, and not twice.
         shown = {k: v for k, v in figures.items() if k != "score" or self._cfg.metric not in figures}
