@@ -7,7 +7,6 @@ import logging
 import os
 import socket
 import threading
-import time
 import uuid
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -122,6 +121,7 @@ class Line:
     def __init__(self, endpoint):
         self.state = "up"
         self.lost = 0
+        self.written = []  # the paths of the PUT requests
         self._target = (urlsplit(endpoint).hostname, urlsplit(endpoint).port)
         self._sockets = [socket.create_server(("127.0.0.1", 0))]
         self.endpoint = f"http://127.0.0.1:{self._sockets[0].getsockname()[1]}"
@@ -148,6 +148,8 @@ class Line:
         with contextlib.suppress(OSError):
             while block := source.recv(1 << 16):
                 if self.state == "up":
+                    if block.startswith(b"PUT /"):
+                        self.written.append(block.split()[1].decode())
                     sink.sendall(block)
                     continue
                 self.lost += 1
@@ -160,13 +162,6 @@ class Line:
         for each in sockets:
             with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
 
 
 def on_disk(root, replaced=False):
@@ -201,6 +196,7 @@ def end_run(run, score=0.5):
     if not run.checkpoint("last").exists():
         write_text(run.checkpoint("last"), f"last weights of {run_id}")
     write_text(run.submission, f"id,y\n{run_id},{score}\n")
+    write_json(run.manifest, {**run.read_manifest(), "trained": {"steps": 10}})
     write_json(run.result, {"score": score, "id": run_id})
     for state in run.states():
         state.unlink()

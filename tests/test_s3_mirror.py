@@ -14,9 +14,10 @@ import pytest
 
 from foldwise.cli import main
 from foldwise.core.errors import FoldwiseError, UploadIncomplete, UsageError
-from foldwise.core.files import write_json, write_text
+from foldwise.core.files import write_text
 from foldwise.core.run_folder import RunFolder
 from foldwise.core.s3 import Mirror, bucket, upload_s3
+from harness import wait_until
 from s3_server import (  # noqa: F401
     BUCKET,
     REAL_ENDPOINT,
@@ -28,7 +29,6 @@ from s3_server import (  # noqa: F401
     start_run,
     store_fixture,
     train_to,
-    wait_until,
 )
 
 WRITES = ("PutObject", "CopyObject", "DeleteObject", "CompleteMultipartUpload")
@@ -60,7 +60,6 @@ def kept(contents):
 
 
 def predict_again(run):
-    write_json(run.manifest, {**run.read_manifest(), "trained": {"steps": 10}})
     run.move_aside([run.result, run.submission])
 
 
@@ -89,7 +88,7 @@ def test_the_bucket_follows_the_run(store, tmp_path):
     mirror.finish()
     assert store.contents() == on_disk(tmp_path)
     assert "s3-mirror" not in [thread.name for thread in threading.enumerate()]
-    assert mirror.manifests() == [{"format": 1, "id": "one", "seed": 7, "finished": True}]
+    assert mirror.manifests() == [{**run.read_manifest(), "finished": True}]
 
 
 def test_after_every_write_the_bucket_can_be_resumed_from(store, tmp_path):
@@ -290,8 +289,12 @@ def test_a_fetch_that_dies_at_any_rename_is_completed_by_the_next(store, tmp_pat
             fetch(store, root)
             break
         except KeyboardInterrupt:
-            assert "fold0/result_seed7.json" not in on_disk(root)
-        assert fetch(store, root) and on_disk(root) == whole
+            found = on_disk(root)
+        assert "fold0/result_seed7.json" not in found
+        if b"trained" in found.get("fold0/run_seed7.json", b""):  # only the result is missing: it predicts again
+            assert found == {name: content for name, content in whole.items() if "result" not in name}
+        else:
+            assert fetch(store, root) and on_disk(root) == whole
     assert renames > 3
 
 
@@ -332,10 +335,11 @@ def test_a_wrong_key_is_told_at_once(store, tmp_path, key):
     assert "mistyped-key" not in str(told.value)
 
 
-def test_a_dead_endpoint_is_told_at_once(store, line, tmp_path):
+def test_a_dead_endpoint_is_told_at_once(store, line, tmp_path, monkeypatch):
+    monkeypatch.setattr("foldwise.core.s3.patience.CHECK_SECONDS", 0)
     line.state = "down"
     with pytest.raises(UsageError, match="Cannot reach"):
-        Mirror(store.cfg(s3_endpoint_url=line.endpoint, s3_retry_seconds=0), tmp_path / "fold0")
+        Mirror(store.cfg(s3_endpoint_url=line.endpoint), tmp_path / "fold0")
 
 
 def test_an_outage_warns_once_and_leaves_the_global_generator_alone(store, line, tmp_path, capsys):

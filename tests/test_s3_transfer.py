@@ -164,9 +164,10 @@ def test_a_damaged_object_does_not_hold_up_the_others(store, source, tmp_path, c
     }
 
 
-def test_push_in_an_outage_exits_3(store, source, line):
+def test_push_in_an_outage_exits_3(store, source, line, monkeypatch):
+    monkeypatch.setattr("foldwise.core.s3.patience.CHECK_SECONDS", 0)
     line.state = "down"
-    assert main(["push", str(source), *store.flags(s3_endpoint_url=line.endpoint, s3_retry_seconds=0)]) == 3
+    assert main(["push", str(source), *store.flags(s3_endpoint_url=line.endpoint)]) == 3
 
 
 @pytest.mark.parametrize(

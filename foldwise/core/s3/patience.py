@@ -11,10 +11,14 @@ from foldwise.core.s3.bucket import Bucket, BucketError, Refused
 from foldwise.core.s3.settings import Settings
 from foldwise.core.s3.snapshot import Changed
 
-CHECK_SECONDS = 15
+CHECK_SECONDS = 10
 LEAST_WAIT = 2  # even with no patience, a request needs time to be answered
 
 T = TypeVar("T")
+
+
+class Unreachable(UsageError):
+    """The endpoint failed from the first request on: a wrong address, or an outage."""
 
 
 def pauses(longest: float) -> Iterator[float]:
@@ -67,13 +71,9 @@ def open_for_writing(settings: Settings) -> Bucket:
     """The bucket, once it is known to exist and to take writes with this key."""
     bucket = Bucket(settings)
     try:
-        persist(bucket, bucket.check_writable, min(CHECK_SECONDS, settings.s3_retry_seconds))
+        persist(bucket, bucket.check_writable, CHECK_SECONDS)
     except Refused as error:
         raise UsageError(f"Cannot write to {settings.url}: {error}.") from None
     except BucketError as error:
         raise Unreachable(f"Cannot reach {settings.url}: {error}. Check s3_endpoint_url and the network.") from None
     return bucket
-
-
-class Unreachable(UsageError):
-    """The endpoint failed from the first request on: a wrong address, or an outage."""

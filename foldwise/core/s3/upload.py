@@ -53,7 +53,7 @@ class Uploader:
             elif remote.name(run.manifest) not in remote.objects:
                 # `trained` promises the final weights, so it has to wait for them.
                 early = {key: value for key, value in described.items() if key != "trained"}
-                self._send(run.manifest, _as_json(early), remote.objects)
+                self._send(run.manifest, Snapshot.of_bytes(json.dumps(early).encode()), remote.objects)
             files = [file for file in run.files() if file not in (run.manifest, run.result)]
             files = [file for file in files if run.resume not in file.parents and travels(remote.name(file))]
             for file in files:
@@ -91,8 +91,6 @@ class Uploader:
             weights = remote.folder + "checkpoint_"
             safe = [name for name in outputs if name.startswith(weights) and has_trained(manifest, finished)]
             self._keep_copies(remote, [name for name in outputs if name in differing or name not in safe])
-            if "trained" in manifest:  # or, with neither result nor state, the run would look as if just begun
-                self._send(run.manifest, _as_json({**remote.manifest, "trained": manifest["trained"]}), remote.objects)
             self._delete(remote, [remote.name(run.result)])
         elif not finished and "trained" not in manifest:
             # The run went back to an earlier state, and its log no longer reaches the later ones.
@@ -140,7 +138,3 @@ class Uploader:
 def _one_uploader(run: RunFolder) -> AbstractContextManager[object]:
     """Two at once, in any threads or processes, could put an older log over a newer one."""
     return FileLock(run.path / f".upload_seed{run.seed}") if os.access(run.path, os.W_OK) else nullcontext()
-
-
-def _as_json(manifest: dict) -> Snapshot:
-    return Snapshot.of_bytes(json.dumps(manifest, indent=2).encode())
