@@ -25,7 +25,7 @@ cfg.clip_grad = 5.0
 cfg.channels_last = True
 
 # An image's file is data_folder / (the row's image_col + image_suffix).
-cfg.data_folder = ""
+cfg.data_folder = None  # the table's own folder if unset
 cfg.test_data_folder = None  # data_folder if unset
 cfg.image_col = "path"
 cfg.image_suffix = ""

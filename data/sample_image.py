@@ -16,7 +16,6 @@ def settings(folder: Path) -> dict[str, Any]:
         "train_df": folder / "train.csv",
         "test_df": folder / "test.csv",
         "sample_submission": folder / "sample_submission.csv",
-        "data_folder": folder,
         "backbone": "resnet10t",
         "backbone_args": {"stem_width": 8, "channels": (16, 32, 32, 32)},
         "pretrained": False,

@@ -10,6 +10,13 @@ import signal
 import socket
 import sys
 
+PRELOADED = [
+    *("torch._dynamo", "torch.distributed.run", "timm", "cv2", "pandas", "sklearn.metrics", "scipy.stats"),
+    *("filelock", "threadpoolctl", "tqdm", "boto3", "tensorboard.summary.writer.record_writer"),
+    *("PIL.ImageDraw", "PIL.ImageFont", "PIL.PngImagePlugin"),
+    *("transformers.models.bert.modeling_bert", "transformers.models.auto.tokenization_auto"),
+]
+
 
 def run(address, argv):
     if not argv or (argv[0].startswith("-") and argv[0] not in ("-m", "-u")):
@@ -35,7 +42,7 @@ def serve(address):
     import importlib
     import select
 
-    for name in ("torch._dynamo", "torch.distributed.run", "pandas", "sklearn.metrics", "scipy.stats", "timm", "cv2"):
+    for name in PRELOADED:
         importlib.import_module(name)
     gc.freeze()
     server = socket.create_server(address, family=socket.AF_UNIX, backlog=64)

@@ -3,6 +3,7 @@
 import difflib
 import os
 import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,15 @@ from foldwise.core import plugins, secrets
 from foldwise.core.console import logger, say, warn
 from foldwise.core.errors import UsageError, did_you_mean
 from foldwise.core.files import read_json
-from foldwise.core.flags import parse_value, split_flags
+from foldwise.core.flags import as_type_of, parse_value, split_flags
 from foldwise.core.help import help_text
 from foldwise.core.options import OPTIONS, RUN_VALUES, Config, as_list
 from foldwise.core.prepare import use_sample
 
 # Names a JSON object of overrides, for a program that starts train.py. Flags win over it.
 OVERRIDES_FILE = "FOLDWISE_OVERRIDES_FILE"
+# Names a file that gets a failure's status and cause, since torchrun turns every failure into 1.
+STATUS_FILE = "FOLDWISE_STATUS_FILE"
 
 
 def load_config(
@@ -60,7 +63,13 @@ def _import_config(name: str | None, root: Path) -> Config:
     if "." in file.stem:
         raise UsageError(f"Python cannot import {file.name}, which has a dot in its name. Rename it.")
     plugins.use_project(root, file.parent)
-    source = getattr(plugins.import_file(file.stem, file), "cfg", None)
+    try:
+        source = getattr(plugins.import_file(file.stem, file), "cfg", None)
+    except Exception as error:
+        for frame, _ in traceback.walk_tb(error.__traceback__):  # the message may quote what was set so far
+            if Path(frame.f_code.co_filename).parent in (file.parent, root / "configs"):
+                secrets.remember(frame.f_globals)
+        raise
     if not hasattr(source, "__dict__"):
         raise UsageError(f"{file} must define cfg, a foldwise.Config or a SimpleNamespace.")
 
@@ -91,8 +100,7 @@ def _override(cfg: Config, values: Mapping[str, Any], flags: Mapping[str, str | 
         if key not in vars(cfg):
             raise UsageError(f"Unknown flag --{key}.{did_you_mean(key, own.values(), cutoff=0.3)}")
         old = getattr(cfg, key)
-        new = parse_value(key, flags[key], old) if key in flags else values[key]
-        changes[key] = tuple(new) if isinstance(old, tuple) and isinstance(new, list) else new
+        changes[key] = parse_value(key, flags[key], old) if key in flags else as_type_of(old, values[key])
     secrets.remember(changes)
     logger.setLevel(OPTIONS["log_level"].check(changes.get("log_level", cfg.log_level)).upper())
     for key, new in changes.items():

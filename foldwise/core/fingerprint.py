@@ -37,7 +37,7 @@ class Fingerprint:
                 if value != MASK and not is_secret(key, "set"):
                     parts["weights"][key] = _without_folders(value)
             elif key in _FILES and value:
-                parts[OPTIONS[key].affects][key] = [_content(path) for path in as_list(getattr(cfg, key))]
+                parts[OPTIONS[key].affects][key] = [file_content(path) for path in as_list(getattr(cfg, key))]
             elif value != describe(OPTIONS[key].default):
                 parts[OPTIONS[key].affects][key] = value
         parts["weights"][WINDOW] = cfg.world_size * cfg.grad_accumulation
@@ -45,7 +45,7 @@ class Fingerprint:
         this_fold = {}
         if isinstance(cfg.pretrained_weights, list):  # the other folds' files may still be in the making
             parts["weights"]["pretrained_weights"] = [PurePath(path).name for path in cfg.pretrained_weights]
-            this_fold["this fold's pretrained_weights"] = _content(for_fold(cfg, "pretrained_weights") or "")
+            this_fold["this fold's pretrained_weights"] = file_content(for_fold(cfg, "pretrained_weights") or "")
         for affects, files in (
             ("weights", sources.training_sources(cfg)),
             ("score", sources.scoring_sources(cfg)),
@@ -75,7 +75,7 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
     return found
 
 
-def _content(path: str) -> str:
+def file_content(path: str) -> str:
     file = Path(os.path.expanduser(path))
     return _HASHED + sha256(file)[:16] if file.is_file() else file.name
 

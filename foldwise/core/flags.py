@@ -4,7 +4,10 @@ import ast
 import json
 import os
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any, get_args, get_origin
+
+import numpy as np
 
 from foldwise.core.errors import UsageError
 from foldwise.core.option import Option
@@ -55,7 +58,7 @@ def parse_value(key: str, text: str | None, current: Any) -> Any:
     if declared:
         return declared.check(_for_option(declared, text))
     try:
-        return _like(current, text)
+        return as_type_of(current, _like(current, text))
     except ValueError as wanted:
         raise UsageError(f"--{key} takes {wanted}, not {masked(text, key)!r}.") from None
 
@@ -86,10 +89,9 @@ def _like(current: Any, text: str) -> Any:
     if text.lower() == "none":
         return None
     if hasattr(current, "dtype") and hasattr(current, "tolist"):
-        value = _like(current.tolist(), text)
-        return current.new_tensor(value) if hasattr(current, "new_tensor") else _numpy(value)
+        return _like(current.tolist(), text)
     if isinstance(current, str | os.PathLike):
-        return type(current)(text)  # type: ignore[call-arg]
+        return text
     if isinstance(current, bool):
         if text.lower() not in _BOOLEANS:
             raise ValueError("true or false")
@@ -99,7 +101,7 @@ def _like(current: Any, text: str) -> Any:
         items = [_unquote(item) if names else _guess(item) for item in _items(text)]
         if current and all(map(_is_number, current)) and not all(map(_is_number, items)):
             raise ValueError("a list of numbers")
-        return items if isinstance(current, list) else tuple(items)
+        return items
     value = _guess(text)
     if current is None:
         return value
@@ -112,10 +114,17 @@ def _like(current: Any, text: str) -> Any:
     raise ValueError("a dict" if isinstance(current, dict) else f"only None, since it holds a {type(current).__name__}")
 
 
-def _numpy(value: Any) -> Any:
-    import numpy as np
-
-    return np.array(value) if isinstance(value, list) else value
+def as_type_of(current: Any, value: Any) -> Any:
+    """Give plain data the type of the value that it replaces: a path, a tuple, an array or a tensor."""
+    if isinstance(value, str) and isinstance(current, PurePath):
+        return type(current)(value)
+    if isinstance(value, list) and isinstance(current, tuple):
+        return tuple(value)
+    if isinstance(value, list) and isinstance(current, np.ndarray):
+        return np.array(value)
+    if isinstance(value, list | int | float) and hasattr(current, "new_tensor"):
+        return current.new_tensor(value)
+    return value
 
 
 def _is_number(value: Any) -> bool:

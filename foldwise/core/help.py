@@ -11,7 +11,8 @@ USAGE = """usage: torchrun [--nproc_per_node N] train.py -C CONFIG [--KEY VALUE 
   -C, --config    A module in configs/ that defines cfg.
 
 Every other flag overrides one key of the config, an option below or one of your own:
---lr 1e-4, --batch-size=8, --awp, --val_df None, --img_size 224,224."""
+--lr 1e-4, --batch-size=8, --awp, --val_df None, --img_size 224,224.
+Where torchrun takes a flag for one of its own (it does --monitor), put a bare -- before it."""
 
 
 def help_text() -> str:

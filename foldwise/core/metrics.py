@@ -191,7 +191,7 @@ def stock_metric(cfg: Config, predictions: Any, df: pd.DataFrame) -> dict[str, f
     elif len(predictions) != len(df):
         raise UsageError(f"There are {len(predictions)} predictions for {len(df)} rows.")
 
-    columns = {target: _column(cfg, predictions, df, target) for target in targets}
+    columns = {target: target_column(cfg, predictions, df, target) for target in targets}
     scores = {}
     for name, metric in metrics.items():
         by_target = {target: _score(metric, column) for target, column in columns.items()}
@@ -210,7 +210,7 @@ def _score(metric: Metric, column: Column) -> float:
         return float(metric.score(column))
 
 
-def _column(cfg: Config, predictions: pd.DataFrame, df: pd.DataFrame, target: str) -> Column:
+def target_column(cfg: Config, predictions: pd.DataFrame, df: pd.DataFrame, target: str) -> Column:
     if target not in df:
         raise UsageError(f"The table has no column {target}.{did_you_mean(target, df.columns)}")
     known = df[target].notna().to_numpy()

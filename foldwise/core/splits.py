@@ -80,11 +80,7 @@ def _existing(cfg: Config, key: str) -> str:
 def _read(cfg: Config, key: str) -> pd.DataFrame | None:
     if not getattr(cfg, key):
         return None
-    path = _existing(cfg, key)
-    table = read_table(path, cfg.id_col)
-    if table.empty:
-        raise UsageError(f"{key} is {path}, which has no rows.")
-    return table
+    return read_table(_existing(cfg, key), cfg.id_col)
 
 
 def _folds(table: pd.DataFrame, key: str) -> pd.Series:

@@ -10,14 +10,13 @@ from typing import NoReturn
 
 import torch
 
+from foldwise.core.config import STATUS_FILE
 from foldwise.core.errors import FoldwiseError, Stopped
 from foldwise.core.files import write_json
 from foldwise.core.secrets import scrub, scrub_console
 from foldwise.engine import ranks, stopping
 
-# Names a file that gets the status and the cause, since torchrun turns every failure into 1.
-STATUS_FILE = "FOLDWISE_STATUS_FILE"
-_SECONDS_FOR_RANK_0_TO_SPEAK = 2
+_SECONDS_FOR_RANK_0_TO_SPEAK = 4
 _SECONDS_FOR_RANK_0_TO_START = 15
 
 unwinding = threading.Event()

@@ -61,6 +61,8 @@ class _ByTicket(_Source, Dataset[Any]):
             error.add_note(f"While loading {self._name(rows)} of the {self.stage} dataset.")
             if isinstance(error, FoldwiseError):
                 return error
+            if isinstance(error, StopIteration):  # the loader would take it for the end of the data
+                raise RuntimeError("The dataset raised StopIteration.") from error
             raise
 
     def _name(self, rows: list[int]) -> str:

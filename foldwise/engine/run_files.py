@@ -223,15 +223,16 @@ def _put_on_config(cfg: Config, claim: Claim) -> None:
     cfg.neptune_run = RunLog(run if cfg.rank == 0 else None)
     if claim.action != "predict":
         return
-    trained = claim.manifest.get("trained", {})
     if claim.manifest.get("log"):  # back to where training ended
         cfg.neptune_run.load_state_dict(claim.manifest["log"])
-    cfg.curr_epoch, cfg.curr_step = trained.get("last_epoch", 0), trained.get("samples", 0)
     weights = claim.weights or Path(for_fold(cfg, "pretrained_weights") or "")
-    if (seed := seed_of(weights.name)) is not None:  # a checkpoint's assets lie beside it
-        assets = RunFolder(weights.parent, seed).file("assets")
-        if assets.is_dir():
-            cfg.assets_dir, cfg.use_assets = assets, True
+    if (seed := seed_of(weights.name)) is None:
+        return
+    trainer = RunFolder(weights.parent, seed)  # plug-ins see what they saw when that run was validated
+    trained = (claim.manifest if claim.weights else trainer.read_manifest()).get("trained", {})
+    cfg.curr_epoch, cfg.curr_step = trained.get("last_epoch", 0), trained.get("samples", 0)
+    if trainer.file("assets").is_dir():
+        cfg.assets_dir, cfg.use_assets = trainer.file("assets"), True
 
 
 def _headline(result: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ cfg = SimpleNamespace(
     batch_size=4,
     optimizer="SGD",
     lr=0.05,
+    trackers=None,
     noise=0.0,  # of the augmentation
     dropout=0.0,
     batchnorm=False,

@@ -1,0 +1,197 @@
+"""Flags, options and config files."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from foldwise.core.config import load_config
+from foldwise.core.errors import UsageError
+from foldwise.core.flags import parse_value, split_flags
+from foldwise.core.help import help_text, options_page
+from foldwise.core.options import OPTIONS
+from harness import ROOT
+
+OWN_KEYS = """
+import numpy as np
+from cfg_toy import cfg
+cfg.img_size, cfg.layers, cfg.words = (128, 128), [1, 2], ["a"]
+cfg.crop, cfg.code, cfg.depth, cfg.debug = None, "x", 3, False
+cfg.extra, cfg.mean, cfg.transform = {}, np.zeros(2), object()
+"""
+
+
+@pytest.fixture
+def load(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    project.write("configs/cfg_own.py", OWN_KEYS)
+    return lambda *flags, name="cfg_own": load_config(["-C", name, *flags])
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "expected"),
+    [
+        (["--lr", "1e-4"], "lr", 1e-4),
+        (["--lr=1e-4"], "lr", 1e-4),
+        (["--", "--batch-size", "8"], "batch_size", 8),
+        (["--fold", "-1"], "fold", -1),
+        (["--fold", "None"], "fold", None),
+        (["--awp"], "awp", True),
+        (["--awp", "--lr", "1"], "awp", True),
+        (["--awp", "YES"], "awp", True),
+        (["--drop_last", "0"], "drop_last", False),
+        (["--warmup", "0.5"], "warmup", 0.5),
+        (["--grad_accumulation", "4.0"], "grad_accumulation", 4),
+        (["--optimizer", "Adam_mixed", "--lr", "[1e-5, 1e-3]"], "lr", [1e-5, 1e-3]),
+        (["--target_cols", "a,007"], "target_cols", ["a", "007"]),
+        (["--target_cols", "a"], "target_cols", ["a"]),
+        (["--train_df", "a.csv,b.csv"], "train_df", ["a.csv", "b.csv"]),
+        (["--val_df", "None"], "val_df", None),
+        (["--name", "007"], "name", "007"),
+        (["--schedule", "None"], "schedule", "constant"),
+        (["--rename_weights", '{"a": "b"}'], "rename_weights", {"a": "b"}),
+        (["--img_size", "224,224"], "img_size", (224, 224)),
+        (["--img_size", "[224, 224]"], "img_size", (224, 224)),
+        (["--layers", "3"], "layers", [3]),
+        (["--words", "1,b"], "words", ["1", "b"]),
+        (["--crop", "16"], "crop", 16),
+        (["--crop", "16,8"], "crop", [16, 8]),
+        (["--crop", "__import__('os')"], "crop", "__import__('os')"),
+        (["--code", "1e3"], "code", "1e3"),
+        (["--depth", "0.5"], "depth", 0.5),
+        (["--debug"], "debug", True),
+        (["--extra", "{'k': (1, 2)}"], "extra", {"k": (1, 2)}),
+        (["--transform", "none"], "transform", None),
+    ],
+)
+def test_flags_take_the_keys_type(load, flags, key, expected):
+    assert repr(getattr(load(*flags), key)) == repr(expected)
+
+
+def test_a_flag_over_an_array_gives_an_array_and_each_override_is_printed(load, capsys):
+    assert np.array_equal(load("--mean", "1,2", "--lr", "0.1").mean, [1, 2])
+    assert "lr: 0.05 -> 0.1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--lrr", "1"], "Did you mean lr?"),
+        (["--img_sise", "1"], "Did you mean img_size?"),
+        (["--lr", "fast"], "lr takes a number"),
+        (["--lr", "nan"], "lr takes a number"),
+        (["--lr"], "needs a value"),
+        (["--batch_size", "0"], "a whole number from 1"),
+        (["--batch_size", "2.5"], "a whole number from 1"),
+        (["--awp", "maybe"], "true or false"),
+        (["--debug", "maybe"], "true or false"),
+        (["--depth", "deep"], "takes a number"),
+        (["--img_size", "224", "224"], "more than one value"),
+        (["--img_size", "224x224"], "a list of numbers"),
+        (["--transform", "flip"], "only None"),
+        (["--schedule", "cosin"], "Did you mean cosine?"),
+        (["--model", "mdl_tyo"], "Did you mean mdl_toy?"),
+        (["--device", "cpu"], "use --gpu"),
+        (["--lr", "1,2"], "_mixed"),
+        (["--min_lr", "1"], "above lr"),
+        (["--schedule", "steplr"], "needs epochs_step"),
+        (["--crop", "[" * 50 + "]" * 50], "nested deeper"),
+        (["--code", "x" * 200_000], "the limit is"),
+    ],
+)
+def test_bad_flags_are_named(load, flags, words):
+    with pytest.raises(UsageError) as error:
+        load(*flags)
+    assert words in str(error.value)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(
+    st.text("[](){},:'\" -.0129eaN_", max_size=14),
+    st.sampled_from([None, 1, 0.5, True, "s", [1], ("a",), [], {}]),
+    st.sampled_from(["own", "lr", "train_df", "target_cols", "rename_weights", "fold", "awp", "optim_betas"]),
+)
+def test_any_text_gives_a_value_or_a_usage_error(text, current, key):
+    try:
+        value = parse_value(key, text, current)
+    except UsageError as error:
+        assert key in str(error)
+    else:
+        assert key == "own" or OPTIONS[key].check(value) == value
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.recursive(st.integers() | st.floats(allow_nan=False) | st.booleans() | st.text("ab ,1"), st.lists, max_leaves=6))
+def test_a_list_comes_back_as_python_spells_it(value):
+    assert repr(parse_value("own", repr([value]), None)) == repr([value])
+
+
+@pytest.mark.parametrize("off", [None, False, 0, ""])
+def test_configs_say_off_in_many_ways(project, load, off):
+    keys = "val_df pretrained_weights batch_size_val pop_weights clip_grad awp data_sample schedule neptune_project"
+    project.write("configs/cfg_off.py", "from cfg_toy import cfg\n" + "".join(f"cfg.{k} = {off!r}\n" for k in keys.split()))
+    cfg = load(name="cfg_off")
+    assert (cfg.val_df, cfg.pretrained_weights, cfg.batch_size_val, cfg.pop_weights) == (None, None, 4, None)
+    assert (cfg.clip_grad, cfg.awp, cfg.schedule) == (0, False, "constant")
+    assert cfg.data_sample <= 0
+
+
+@pytest.mark.parametrize("name", ["cfg_own", "cfg_own.py", "configs/cfg_own.py"])
+def test_a_config_is_named_in_three_ways(load, name):
+    assert (load(name=name).name, load(name=name).output_dir) == ("cfg_own", "output/cfg_own")
+
+
+def test_one_config_does_not_leak_into_the_next(project, load):
+    project.write("configs/cfg_a.py", "from configs.cfg_toy import cfg\ncfg.lr = 7\ncfg.nan_ids.append('a')")
+    project.write("configs/cfg_b.py", "import configs.cfg_toy\ncfg = configs.cfg_toy.cfg")
+    assert load(name="cfg_a").lr == 7
+    for name in ("cfg_b", "cfg_toy"):
+        assert (load(name=name).lr, load(name=name).nan_ids) == (0.05, [""])
+    project.write("configs/cfg_a.py", "from configs.cfg_toy import cfg\ncfg.lr = 8\ncfg.nan_ids.append('a')")
+    assert load(name="cfg_a").lr == 8
+
+
+def test_only_keys_that_nearly_match_an_option_get_a_warning(project, load, capsys):
+    project.append("configs/cfg_own.py", "cfg.epoch = cfg.wamrup = cfg.tta = cfg.loss = cfg.do_test = cfg.train_df2 = 1")
+    load()
+    warnings = capsys.readouterr().err.splitlines()
+    assert sorted(line.split()[-1] for line in warnings) == ["epochs?", "warmup?"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--lrr", "1"], ["--optimizer", "Adamm"], ["--metric", "rmsee"], ["--fold", "7"], ["--train_df", "absent.csv"]],
+)
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_mistake_exits_2_in_one_line_before_a_run_is_written(project, flags, ranks):
+    job = project.start("-C", "cfg_toy", *flags, ranks=ranks, env={"FOLDWISE_STATUS_FILE": "status.json"})
+    assert job.processes[0].wait() == 2
+    assert len(job.output()[1].splitlines()) == 1
+    assert '"status": 2' in (project / "status.json").read_text()
+    assert not (project / "output").exists()
+
+
+def test_torchrun_lets_every_option_through():
+    from torch.distributed.run import get_args_parser
+
+    names = [name for name in OPTIONS if name != "monitor"]  # torchrun takes that for its --monitor-interval
+    flags = ["-C", "--config", *(f"--{name}" for name in names), *(f"--{name.replace('_', '-')}" for name in names)]
+    assert get_args_parser().parse_args(["train.py", *flags]).training_script_args == flags
+    behind_dashes = get_args_parser().parse_args(["train.py", "-C", "x", "--", "--monitor", "val_loss"])
+    assert split_flags(behind_dashes.training_script_args) == {"config": "x", "monitor": "val_loss"}
+
+
+def test_help_and_the_options_page_come_from_the_declarations(project):
+    assert project.train("--help").stdout == help_text() + "\n"
+    assert all(f"--{name} " in help_text() for name in OPTIONS)
+    assert (ROOT / "docs/options.md").read_text() == options_page(), "run `make docs`"
+
+
+def test_every_option_is_read_somewhere():
+    files = [*Path(ROOT / "foldwise").rglob("*.py"), ROOT / "train.py", ROOT / "utils.py"]
+    source = "".join(file.read_text() for file in files if file.name != "options.py")
+    assert [name for name in OPTIONS if f"cfg.{name}" not in source and f'"{name}"' not in source] == []
