@@ -115,7 +115,7 @@ class Experiment:
         else:
             rank = {id(run): 1 if run.fold is None else 2 * (run.fold < 0) for run in finished}
             finished = [run for run in finished if rank[id(run)] == min(rank.values())]
-            summed_up = _recorded(finished, _stored_summary(path).get("runs", []))
+            summed_up = _recorded(finished, read_summary(path).get("runs", []))
             leader = max(summed_up or finished, key=lambda run: run.manifest["started"])
             runs = [run for run in finished if run.identity == leader.identity]
         return cls(path, runs, [run for run in started if run not in runs])
@@ -165,7 +165,7 @@ class Experiment:
     @cached_property
     def stored_summary(self) -> dict[str, Any]:
         """cv.json, if it tells of just these runs. Else nothing."""
-        summary = _stored_summary(self.path)
+        summary = read_summary(self.path)
         return summary if summary.get("runs") == self.records else {}
 
     @cached_property
@@ -174,7 +174,7 @@ class Experiment:
 
     def predictions(self, run: Run, stage: str) -> pd.DataFrame:
         """One run's saved predictions for "val" or "test"."""
-        file, id_col = run.files.predictions(stage), self.options.id_col
+        file = run.files.predictions(stage)
         if stage == "val" and run.result["in_sample"]:
             raise UsageError(f"{run.files.path} was scored on rows that it trained on, so it has no OOF predictions.")
         if not file.exists():
@@ -235,7 +235,7 @@ class Experiment:
         return average_runs(tables, str(self.options.id_col))
 
 
-def _stored_summary(path: Path) -> dict[str, Any]:
+def read_summary(path: Path) -> dict[str, Any]:
     with suppress(FileNotFoundError, UsageError):  # it is only ever made from the runs, so it can be made again
         return read_json(path / SUMMARY)
     return {}

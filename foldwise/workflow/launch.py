@@ -14,13 +14,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from foldwise.core.config import OVERRIDES_FILE
+from foldwise.core.config import OVERRIDES_FILE, STATUS_FILE
 from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, UsageError
 from foldwise.core.files import read_json
 from foldwise.workflow.devices import Slot
 from foldwise.workflow.source import Source
 
-STATUS_FILE = "FOLDWISE_STATUS_FILE"
 _SECONDS_TO_END_AT_ONCE = 35  # torchrun gives its ranks 30
 _PACKAGE_HOME = Path(__file__).parents[2]
 

@@ -12,15 +12,21 @@ from typing import Any
 
 from foldwise.core.config import load_config
 from foldwise.core.console import logger
+from foldwise.core.describe import describe
 from foldwise.core.errors import UsageError
 from foldwise.core.log import RunLog
 from foldwise.core.options import Config, as_list
 from foldwise.core.plugins import search_path
 from foldwise.core.run_folder import RunFolder
-from foldwise.core.secrets import MASK
+from foldwise.core.secrets import MASK, masked
 from foldwise.core.sources import all_sources, place_of
 
 _PATHS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights", "output_dir")
+
+
+def without_secrets(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """As plain data that may be saved. An override that holds a secret is left out."""
+    return {key: value for key, value in masked(describe(overrides)).items() if MASK not in json.dumps(value)}
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,7 @@ class Source:
         manifest = run.read_manifest()
         if not manifest or not run.source.is_dir():
             raise UsageError(f"{run.source}, the source that the run saved, is missing.")
-        overrides = {key: value for key, value in manifest["overrides"].items() if MASK not in json.dumps(value)}
-        return cls(run.source.absolute(), manifest["config"], overrides)
+        return cls(run.source.absolute(), manifest["config"], without_secrets(manifest["overrides"]))
 
     def load(self, **overrides: Any) -> Config:
         """The config, loaded quietly and fit to hand to a metric. Its plug-ins become the ones that are imported."""
