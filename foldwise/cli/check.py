@@ -1,0 +1,33 @@
+"""Try every stage of a config on a few batches, and audit its tables.
+
+It leaves no run behind, and reaches no bucket or tracker. Other flags override the config, as for train.py.
+"""
+
+import argparse
+
+TAKES_OVERRIDES = True
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-C", "--config", required=True, help="the config to check")
+    add("--rows", type=int, help="rows to take from each table or stream (two steps' worth, and at least 32)")
+    add("--ranks", type=int, default=1, help="run this many processes under torchrun (1)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from foldwise.core.config import load_config
+    from foldwise.workflow.check import check
+
+    cfg = load_config(["-C", args.config, *args.overrides])
+    checked = check(cfg, args.rows, args.ranks)
+    for stage, words in checked.stages.items():
+        print(f"  {stage:<11} {words}")
+    for finding in checked.findings:
+        print(f"{finding.level}: {finding.message}")
+    levels = [finding.level for finding in checked.findings]
+    counts = [f"{n} {level}{'s' * (n > 1)}" for level in ("error", "warning") if (n := levels.count(level))]
+    counts[:0] = ["the error above in its dry run"] if checked.failure else []
+    verdict = "failed" if checked.status else "passed"
+    print(f"{cfg.name} {verdict} the check in {checked.seconds:.0f} s{', with ' * bool(counts)}{' and '.join(counts)}.")
+    return checked.status

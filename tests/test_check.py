@@ -1,0 +1,86 @@
+import json
+from collections import Counter
+
+import pandas as pd
+import pytest
+
+from harness import ROOT
+
+RECIPES = sorted(file.stem for file in (ROOT / "configs").glob("cfg_*.py") if "sample_data" in file.read_text())
+
+
+def check(project, *flags, status=0, env=None):
+    (temporary := project / "tmp").mkdir(exist_ok=True)
+    outcome = project.foldwise("check", "-C", *flags, status=status, env={"TMPDIR": temporary} | (env or {}))
+    assert not (project / "output").exists()
+    assert not list(temporary.glob("foldwise-*"))
+    return outcome
+
+
+def test_a_long_run_is_tried_on_a_few_batches_with_every_stage(project):
+    project.append("data/sample_toy.py", "_table = table\ntable = lambda rows, **how: _table(rows * 100, **how)")
+    project.append("configs/cfg_toy.py", "cfg.fold = None")
+    flags = ["--epochs", 1000, "--grad_accumulation", 64, "--awp", "--adv_start_epoch", 900, "--train_val"]
+    bucket = ["--s3_bucket_name", "b", "--s3_endpoint_url", "no address at all"]
+    outcome = check(project, "cfg_toy", *flags, *bucket, env={"TOY_TRACE": project / "trace"})
+
+    calls = [json.loads(line) for line in (project / "trace").read_text().splitlines()]
+    counts = Counter(call["where"] for call in calls)
+    assert counts["load_train"] == 40  # five steps of two micro-batches
+    assert counts["forward"] == 20  # each twice, for AWP
+    assert counts["load_test"] == 32
+    passes = [call["where"] for call in calls if call["where"] in ("forward", "val")]
+    assert "forward" in passes[passes.index("val") :]
+    for words in ("5 steps for fold 0, with AWP", "train_val   gave", "wrote 32 rows of id, y", "passed"):
+        assert words in outcome.stdout
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_passes(project, recipe):
+    outcome = check(project, recipe, "--rows", 8)
+    assert "validation  gave" in outcome.stdout and "error" not in outcome.stderr
+
+
+def test_a_fault_in_the_submission_shows_with_the_users_own_line(project):
+    project.append("postprocess/pp_stock.py", "def to_submission(cfg, predictions):\n    return predictions['nope']")
+    outcome = check(project, "cfg_toy", status=1)
+    assert str(project / "postprocess/pp_stock.py") in outcome.stderr and "KeyError: 'nope'" in outcome.stderr
+    assert "failed" in outcome.stdout
+
+
+def test_a_mistake_is_told_once(project):
+    outcome = check(project, "cfg_toy", "--monitor", "val_rmes", status=2)
+    assert outcome.text.count("monitor is val_rmes") == 1 and "Traceback" not in outcome.text
+
+
+def test_a_leak_in_a_fold_that_the_dry_run_does_not_touch_fails_the_check(project):
+    check(project, "cfg_toy")
+    train = pd.read_csv(file := project / "input/sample_toy/train_df.csv")
+    train.assign(patient=[*range(41), 1]).to_csv(file, index=False)
+    outcome = check(project, "cfg_toy", "--group_col", "patient", status=2)
+    assert "error: Fold 2 shares groups (patient)" in outcome.stdout and "submission  wrote" in outcome.stdout
+
+
+def test_a_nan_loss_fails_the_check(project):
+    assert "The loss is NaN" in check(project, "cfg_toy", "--nan_ids", "r1", status=2).stdout
+
+
+def test_an_older_create_submission_gets_a_sample_of_the_rows_that_were_predicted(project):
+    project.write(
+        "submission.py",
+        """
+        import pandas as pd
+
+        def create_submission(cfg, results, dataset, pre):
+            sample = pd.read_csv(cfg.sample_submission)
+            sample["y"] = results["preds"].numpy()
+            sample.to_csv(f"{cfg.output_dir}/fold{cfg.fold}/submission_seed{cfg.seed}.csv", index=False)
+        """,
+    )
+    assert "wrote 4 rows" in check(project, "cfg_toy", "--rows", 4).stdout
+
+
+def test_two_ranks_find_a_parameter_without_a_gradient(project):
+    model = (project / "models/mdl_toy.py").read_text()
+    project.write("models/mdl_toy.py", model.replace("self.cfg = cfg", "self.cfg, self.idle = cfg, nn.Linear(1, 1)"))
+    assert "idle.weight" in check(project, "cfg_toy", "--ranks", 2, status="failure").stderr
