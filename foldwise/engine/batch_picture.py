@@ -62,8 +62,9 @@ def _rows(planes: dict[str, Tiles], outputs: set[str]) -> Iterator[tuple[str, Ti
     """Rows of RGB tiles, by their labels."""
     under: Tiles | None = None  # the first image, which masks are laid over
     has_classes = False
-    for name, items in planes.items():
-        channels, is_mask = len(items[0]), _is_mask(name, items[0]) and (under is not None or len(planes) == 1)
+    masks = {name for name, items in planes.items() if _is_mask(name, items[0])}
+    for name, items in sorted(planes.items(), key=lambda pair: (pair[0] in outputs, pair[0] in masks)):
+        channels, is_mask = len(items[0]), name in masks
         if (is_mask and channels == 1) or (name in outputs and has_classes and channels > 1):
             has_classes = True
             classes = [item[0].astype(int) if channels == 1 else item.argmax(0) for item in items]
@@ -87,7 +88,7 @@ def _channel(items: Tiles, number: int) -> Tiles:
 
 
 def _is_mask(name: str, item: np.ndarray) -> bool:
-    if item.dtype.kind == "b" or item.dtype == np.int64:
+    if item.dtype.kind == "b" or (item.dtype == np.int64 and len(item) == 1):
         return True
     return bool(_MASK_NAME.search(name.lower())) and bool((item == np.round(item)).all())
 

@@ -20,7 +20,7 @@ from foldwise.core.trackers import Job, Point, is_last_word
 _SECONDS_BETWEEN_LOOKS = 2
 _SECONDS_BETWEEN_TRIES = 20
 _SECONDS_THAT_ARE_SLOW = 120
-_SECONDS_AFTER_A_KILL = 10
+_SECONDS_AFTER_A_KILL = 30
 _BYTES_AT_ONCE = 1 << 18
 _NOT_CURVES = ("step", "curr_step", "batch_weight")
 

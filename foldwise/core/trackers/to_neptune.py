@@ -17,7 +17,7 @@ from foldwise.core.trackers import Point, Tracker, is_last_word, is_picture
 class Client(Tracker):
     def open(self) -> None:
         mode = self.config["neptune_connection_mode"]
-        if mode in ("async", "sync") and not _server_is_named():
+        if mode in ("async", "sync") and not server_is_named():
             mode = "offline"
         os.environ["NEPTUNE_DATA_DIRECTORY"] = str(self.job.home / ".neptune")
         self._run = neptune.init_run(
@@ -69,7 +69,7 @@ def _number_or_text(value: object) -> int | str:
     return value if isinstance(value, int) and abs(value) < 2**31 else json.dumps(value)
 
 
-def _server_is_named() -> bool:
+def server_is_named() -> bool:
     try:
         token = json.loads(base64.b64decode(os.environ["NEPTUNE_API_TOKEN"]))
         host = urlsplit(token.get("api_url") or token["api_address"]).hostname

@@ -15,7 +15,7 @@ from foldwise.core.trackers import Point, Tracker, is_last_word, is_picture
 
 class Client(Tracker):
     def open(self) -> None:
-        mode: Any = os.environ.get("WANDB_MODE") or ("online" if _is_logged_in() else "offline")
+        mode: Any = os.environ.get("WANDB_MODE") or ("online" if is_logged_in() else "offline")
         self._run = wandb.init(
             project=os.environ.get("WANDB_PROJECT") or Path.cwd().name,
             id=self.job.run_id,
@@ -55,7 +55,7 @@ class Client(Tracker):
         wandb.teardown()
 
 
-def _is_logged_in() -> bool:
+def is_logged_in() -> bool:
     host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
     with suppress(OSError, netrc.NetrcParseError):
         if host in netrc.netrc(os.environ.get("NETRC")).hosts:
