@@ -45,7 +45,7 @@ def run_eval(cfg: fw.Config, net: nn.Module, loader: Any) -> Any:
     return sync_across_gpus(outputs, dst=0)
 
 
-def train(cfg: fw.Config, run: Any, net: nn.Module, feed: Any, loaders: dict, score: Any) -> tuple[dict, dict | None]:
+def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict, score: fw.Scorer) -> tuple:
     """Train to the end. Returns a summary, and the figures of the last weights if they are known."""
     optimizer = get_optimizer(net, cfg)
     scheduler = get_scheduler(cfg, optimizer, feed.total_steps, feed.steps_per_epoch)
@@ -155,7 +155,7 @@ def main() -> None:
         if cfg.pretrained_weights and not run.has_own_weights:
             load_checkpoint(cfg, net)
 
-        trained, val = train(cfg, run, net, feed, loaders, score) if run.needs_training else (None, None)
+        trained, val = train(cfg, run, net, feed, loaders, score) if feed and run.needs_training else (None, None)
 
         if run.load_final_weights(net) or val is None:
             val = score(loaders["val"], run_eval(cfg, net, loaders["val"])) if "val" in loaders else {}

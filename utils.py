@@ -1,6 +1,7 @@
 """What train.py builds, and how. Edit these for your competition."""
 
 import inspect
+import logging
 from typing import Any
 
 import pandas as pd
@@ -8,17 +9,19 @@ import torch
 from torch import nn
 
 import foldwise as fw
-from foldwise import AWP as AWP
-from foldwise import calc_grad_norm as calc_grad_norm
-from foldwise import create_checkpoint as create_checkpoint
-from foldwise import get_dataloader as get_dataloader
-from foldwise import load_checkpoint as load_checkpoint
-from foldwise import save_first_batch as save_first_batch
-from foldwise import save_first_batch_preds as save_first_batch_preds
-from foldwise import set_seed as set_seed
-from foldwise import setup_neptune as setup_neptune
-from foldwise import sync_across_gpus as sync_across_gpus
-from foldwise import upload_s3 as upload_s3
+from foldwise import (
+    AWP as AWP,
+    calc_grad_norm as calc_grad_norm,
+    create_checkpoint as create_checkpoint,
+    get_dataloader as get_dataloader,
+    load_checkpoint as load_checkpoint,
+    save_first_batch as save_first_batch,
+    save_first_batch_preds as save_first_batch_preds,
+    set_seed as set_seed,
+    setup_neptune as setup_neptune,
+    sync_across_gpus as sync_across_gpus,
+    upload_s3 as upload_s3,
+)
 
 
 def get_data(cfg: fw.Config) -> Any:
@@ -49,3 +52,12 @@ def get_scheduler(
 ) -> torch.optim.lr_scheduler.LRScheduler:
     """Any torch scheduler will do. It is stepped once after each optimizer step."""
     return fw.build_scheduler(cfg, optimizer, total_steps, steps_per_epoch)
+
+
+def get_logger(cfg: fw.Config | None = None) -> logging.Logger:
+    """Prints above the progress bar, on rank 0 only, at `cfg.log_level`."""
+    return logging.getLogger("foldwise.user")
+
+
+def set_pandas_display() -> None:
+    pd.set_option("display.max_columns", 1000, "display.max_rows", 1000, "display.width", 10_000)

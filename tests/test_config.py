@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from foldwise.core.config import load_config
 from foldwise.core.errors import UsageError
@@ -125,7 +124,9 @@ def test_any_text_gives_a_value_or_a_usage_error(text, current, key):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.recursive(st.integers() | st.floats(allow_nan=False) | st.booleans() | st.text("ab ,1"), st.lists, max_leaves=6))
+@given(
+    st.recursive(st.integers() | st.floats(allow_nan=False) | st.booleans() | st.text("ab ,1"), st.lists, max_leaves=6)
+)
 def test_a_list_comes_back_as_python_spells_it(value):
     assert repr(parse_value("own", repr([value]), None)) == repr([value])
 
@@ -133,7 +134,9 @@ def test_a_list_comes_back_as_python_spells_it(value):
 @pytest.mark.parametrize("off", [None, False, 0, ""])
 def test_configs_say_off_in_many_ways(project, load, off):
     keys = "val_df pretrained_weights batch_size_val pop_weights clip_grad awp data_sample schedule neptune_project"
-    project.write("configs/cfg_off.py", "from cfg_toy import cfg\n" + "".join(f"cfg.{k} = {off!r}\n" for k in keys.split()))
+    project.write(
+        "configs/cfg_off.py", "from cfg_toy import cfg\n" + "".join(f"cfg.{k} = {off!r}\n" for k in keys.split())
+    )
     cfg = load(name="cfg_off")
     assert (cfg.val_df, cfg.pretrained_weights, cfg.batch_size_val, cfg.pop_weights) == (None, None, 4, None)
     assert (cfg.clip_grad, cfg.awp, cfg.schedule) == (0, False, "constant")
@@ -156,7 +159,9 @@ def test_one_config_does_not_leak_into_the_next(project, load):
 
 
 def test_only_keys_that_nearly_match_an_option_get_a_warning(project, load, capsys):
-    project.append("configs/cfg_own.py", "cfg.epoch = cfg.wamrup = cfg.tta = cfg.loss = cfg.do_test = cfg.train_df2 = 1")
+    project.append(
+        "configs/cfg_own.py", "cfg.epoch = cfg.wamrup = cfg.tta = cfg.loss = cfg.do_test = cfg.train_df2 = 1"
+    )
     load()
     warnings = capsys.readouterr().err.splitlines()
     assert sorted(line.split()[-1] for line in warnings) == ["epochs?", "warmup?"]

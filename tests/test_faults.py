@@ -50,7 +50,9 @@ def test_a_bad_step_leaves_weights_optimizer_ema_and_batchnorm_as_they_were(proj
 
 def test_too_many_bad_steps_in_a_row_stop_the_run(project):
     every_row = ",".join(f"r{row}" for row in range(42))
-    outcome = project.train(*TOY, "--nan_ids", every_row, "--max_bad_steps", 4, "--amp_dtype", "fp16", ranks=2, status=1)
+    outcome = project.train(
+        *TOY, "--nan_ids", every_row, "--max_bad_steps", 4, "--amp_dtype", "fp16", ranks=2, status=1
+    )
     assert outcome.stderr.count("4 steps in a row") == 1
     assert not project.run().file("result", ".json").exists()
 
@@ -76,7 +78,15 @@ def test_a_loader_error_stops_the_run_and_names_the_row(project, workers, error,
 
 
 def test_parameters_without_a_gradient_are_named_with_the_option_that_allows_them(project):
-    project.append("models/mdl_toy.py", "class Net(Net):\n    def __init__(self, cfg):\n        super().__init__(cfg)\n        self.idle = nn.Linear(1, 1)")
+    project.append(
+        "models/mdl_toy.py",
+        """
+        class Net(Net):
+            def __init__(self, cfg):
+                super().__init__(cfg)
+                self.idle = nn.Linear(1, 1)
+        """,
+    )
     for told in (project.train(*TOY, "--name", "one"), project.train(*TOY, "--awp", ranks=2, status=2)):
         assert "no gradient: idle.weight, idle.bias. Freeze them, or set find_unused_parameters" in told.stderr
     assert project.train(*TOY, "--awp", "--find_unused_parameters", "--grad_accumulation", 2, ranks=2).stderr == ""

@@ -81,7 +81,9 @@ def load(tmp_path):
     def load(content, **options):
         torch.save(content, tmp_path / "weights.pth")
         net = make_net()
-        fw.load_checkpoint(fw.Config(pretrained_weights=["absent", str(tmp_path / "weights.pth")], fold=1, **options), net)
+        fw.load_checkpoint(
+            fw.Config(pretrained_weights=["absent", str(tmp_path / "weights.pth")], fold=1, **options), net
+        )
         return net
 
     return load
@@ -91,7 +93,10 @@ def test_only_a_leading_module_is_stripped(load):
     source = make_net()
     net = load({"model": {f"module.{key}": value for key, value in source.state_dict().items()}})
     assert torch.equal(net.submodule.weight, source.submodule.weight)
-    assert fw.create_checkpoint(fw.Config(), torch.compile(source, backend="eager"))["model"].keys() == net.state_dict().keys()
+    assert (
+        fw.create_checkpoint(fw.Config(), torch.compile(source, backend="eager"))["model"].keys()
+        == net.state_dict().keys()
+    )
 
 
 def test_weights_are_popped_renamed_and_checked(load):

@@ -132,10 +132,13 @@ def test_to_submission_makes_the_competitions_columns(project):
         "postprocess/pp_stock.py",
         """
         def to_submission(cfg, predictions):
-            return pd.DataFrame({"row": predictions["id"] + "_x", "sign": predictions["y"].gt(0).map({True: "+", False: "-"})})
+            sign = predictions["y"].gt(0).map({True: "+", False: "-"})
+            return pd.DataFrame({"row": predictions["id"] + "_x", "sign": sign})
         """,
     )
     project.write("sample.csv", "row,sign\n" + "".join(f"t{row}_x,?\n" for row in range(9)))
     project.train("-C", "cfg_toy", "--sample_submission", "sample.csv")
     run = project.run()
-    assert run.table("submission")["sign"].tolist() == ["+" if y > 0 else "-" for y in run.table("predictions_test")["y"]]
+    assert run.table("submission")["sign"].tolist() == [
+        "+" if y > 0 else "-" for y in run.table("predictions_test")["y"]
+    ]

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from foldwise.core.secrets import is_secret, scrub_source
+from foldwise.core.secrets import is_secret, remember, scrub_source
 
 CONFIG = """
 import os
@@ -82,3 +82,9 @@ def test_which_names_are_secrets():
 def test_source_keeps_its_meaning_apart_from_the_secrets():
     source = 'é, token = "é", "abc"\nlogin(user="me", password="""a\nb""")\nsep_token = "abc"\n'
     assert scrub_source(source) == 'é, token = "é", ""\nlogin(user="me", password="")\nsep_token = "abc"\n'
+
+
+def test_a_secret_that_is_an_ordinary_word_does_not_break_the_source(monkeypatch):
+    monkeypatch.setattr("foldwise.core.secrets._known", set())
+    remember({"db_password": "secret"})
+    assert scrub_source("secret = connect('#', 'secret')  # secret\n") == "secret = connect('#', '***')  # ***\n"

@@ -1,7 +1,7 @@
 """A Python that starts at once: each call is a real process, forked from a server that has imported torch already.
 
-`python warm.py serve SOCKET` is the server. `python warm.py run SOCKET script.py ...` (or `-m module ...`) stands in for
-the interpreter: it hands over its files, folder and environment, passes signals on, and ends as the process did.
+`python warm.py serve SOCKET` is the server. `python warm.py run SOCKET script.py ...` (or `-m module ...`) stands in
+for the interpreter: it hands over its files, folder and environment, passes signals on, and ends as the process did.
 """
 
 import json

@@ -16,7 +16,7 @@ import pandas as pd
 
 from foldwise.core.options import RUN_VALUES, Config
 from foldwise.core.plugins import is_plugin_module
-from foldwise.core.secrets import masked, scrub_source
+from foldwise.core.secrets import blank_secrets, masked
 
 _MAX_DEPTH = 8
 _LONGEST_ARRAY_SPELLED_OUT = 1000
@@ -70,7 +70,7 @@ def _describe_code(code: Any) -> str:
     name = getattr(code, "__qualname__", type(code).__name__)
     if _is_users(code):
         try:
-            return f"{name} {digest(scrub_source(inspect.getsource(code)))}"
+            return f"{name} {digest(blank_secrets(inspect.getsource(code)))}"
         except (OSError, TypeError):
             pass
     return name

@@ -10,7 +10,7 @@ from foldwise.core.config import for_fold
 from foldwise.core.describe import describe, describe_config, digest
 from foldwise.core.files import sha256
 from foldwise.core.options import OPTIONS, Config, as_list
-from foldwise.core.secrets import MASK, is_secret, scrub_source
+from foldwise.core.secrets import MASK, blank_secrets, is_secret
 
 WINDOW = "ranks x grad_accumulation"
 _FILES = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights")
@@ -52,7 +52,7 @@ class Fingerprint:
             ("outputs", sources.submission_sources(cfg)),
         ):
             for file in sorted(files):
-                parts[affects][sources.place_of(cfg, file)] = _HASHED + digest(scrub_source(sources.read_source(file)))
+                parts[affects][sources.place_of(cfg, file)] = _HASHED + digest(blank_secrets(sources.read_source(file)))
         return cls(parts["weights"], parts["score"], parts["outputs"], this_fold)
 
     def digest(self, with_score: bool) -> str:

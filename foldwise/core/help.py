@@ -33,8 +33,8 @@ def options_page() -> str:
         "<!-- Written by `make docs` from foldwise/core/options.py. -->",
         "",
         "Set an option in the config (`cfg.lr = 1e-4`) or by a flag (`--lr 1e-4`). A *step* is an optimizer step.",
-        '`None`, `False`, `0` and `""` all mean "off" wherever an option can be off. *Affects* says what a change of the',
-        "option means for [a run that exists already](runs.md#the-same-command-again).",
+        '`None`, `False`, `0` and `""` all mean "off" wherever an option can be off. *Affects* says what a change',
+        "of the option means for [a run that exists already](runs.md#the-same-command-again).",
     ]
     for group, options in itertools.groupby(OPTIONS.values(), key=lambda declared: declared.group):
         lines += ["", f"## {group}", "", "| option | default | takes | affects | meaning |", "|---|---|---|---|---|"]

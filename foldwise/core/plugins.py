@@ -41,8 +41,8 @@ def search_path(root: Path) -> list[Path]:
 
 
 def use_project(root: Path, config_folder: Path) -> None:
-    """Make this folder's plug-ins importable, and forget configs, which mutate what they import."""
-    forget = _on_path if _on_path and _on_path[-1] != root / "metrics" else _on_path[:2]
+    """Make this folder's plug-ins importable, and forget those imported before: configs mutate what they import."""
+    forget = [folder for folder in _on_path if folder != root]
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         if name == "configs" or (file and name != "__main__" and Path(file).parent in forget):

@@ -23,6 +23,7 @@ _VOCABULARY_TOKEN = re.compile(
 _URL_PASSWORD = re.compile(r"(://[^/\s:@'\"]*:)([^/\s'\"{}]+)(?=@)")
 _QUOTED_BESIDE_NAME = re.compile(r"""\b([\w-]+)(["']?\]?\s*[:=]\s*)(["'])((?:(?!\3).)+)\3""")
 _BESIDE_FLAG = re.compile(r"(--[\w-]+)([ =])([^\s-]\S*)")
+_STRING_OR_COMMENT = re.compile(r"#[^\n]*|(\"\"\"|'''|\"|')(?:\\.|(?!\1)[^\\])*\1", re.DOTALL)
 
 _known: set[str] = set()
 
@@ -76,7 +77,16 @@ def masked(value: Any, name: str = "") -> Any:
 
 
 def scrub_source(source: str) -> str:
-    """Python source that still runs, with its secrets blanked. A blank key means "use the environment's"."""
+    """Python source that still runs, with no secret in its strings or comments."""
+
+    def hide(found: re.Match[str]) -> str:
+        return scrub(found[0]) if found[0].startswith("#") else _scrub_values(found[0])
+
+    return _STRING_OR_COMMENT.sub(hide, blank_secrets(source))
+
+
+def blank_secrets(source: str) -> str:
+    """Empty the strings that are given to a secret's name. A blank key means "use the environment's"."""
     try:
         tree = ast.parse(source)
     except SyntaxError:
@@ -90,8 +100,7 @@ def scrub_source(source: str) -> str:
     }
     for first, start, last, end in sorted(spans, reverse=True):
         lines[first : last + 1] = [lines[first][:start] + b'""' + lines[last][end:]]
-    # Comments too: an old key is often left in one.
-    return re.sub(r"#.*", lambda comment: scrub(comment[0]), _scrub_values(b"".join(lines).decode()))
+    return b"".join(lines).decode()
 
 
 def _named_values(tree: ast.AST) -> list[tuple[str, ast.expr]]:

@@ -18,7 +18,7 @@ from foldwise.core.claim import Claim, claim_run, fold_folder
 from foldwise.core.config import for_fold
 from foldwise.core.console import say, warn
 from foldwise.core.describe import describe, describe_config
-from foldwise.core.errors import FoldwiseError, Stopped, UsageError
+from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, UsageError
 from foldwise.core.files import FORMAT, PARTIAL, read_json, write_json
 from foldwise.core.log import RunLog
 from foldwise.core.options import Config
@@ -189,9 +189,7 @@ def open_run(cfg: Config, tables: Tables) -> Iterator[RunFiles]:
     claim = lock = mirror = None
     if cfg.rank == 0:
         if cfg.s3_bucket_name:
-            from foldwise.core.s3 import Mirror
-
-            mirror = Mirror(cfg, fold_folder(cfg))
+            mirror = _open_mirror(cfg)
         claim, lock = claim_run(cfg, mirror)
     files = RunFiles(cfg, tables, ranks.share(claim), mirror)
     _put_on_config(cfg, files.claim)
@@ -215,6 +213,20 @@ def open_run(cfg: Config, tables: Tables) -> Iterator[RunFiles]:
     finally:
         if lock:
             lock.release()
+
+
+def _open_mirror(cfg: Config) -> "Mirror":
+    from foldwise.core.s3 import Mirror
+    from foldwise.core.s3.patience import Unreachable
+
+    try:
+        return Mirror(cfg, fold_folder(cfg))
+    except Unreachable as outage:
+        if RunFolder(fold_folder(cfg), cfg.seed).finished:
+            raise UploadIncomplete(
+                f"Seed {cfg.seed} has finished, but its upload cannot be completed. {outage}"
+            ) from None
+        raise
 
 
 def _put_on_config(cfg: Config, claim: Claim) -> None:

@@ -2,6 +2,7 @@ import random
 
 import numpy as np
 import torch
+
 from toy_events import happen
 
 

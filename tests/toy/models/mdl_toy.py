@@ -1,5 +1,6 @@
 import torch
 from torch import nn
+
 from toy_events import happen
 
 

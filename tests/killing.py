@@ -1,0 +1,58 @@
+"""Kill a run at random moments until it ends, and hold the end against an undisturbed twin's."""
+
+import os
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+
+from harness import wait_until
+from reference import read_trace
+from s3_server import on_disk
+from twins import EVERYTHING, assert_twins
+
+FLAGS = [*EVERYTHING, "--save_steps", 2, "--eval_steps", 3, "--num_workers", 1, "--name", "exp"]
+DOING = {"forward": "training", "load_train": "training", "val": "evaluating", "load_val": "evaluating"}
+
+
+def run_twin(project, ranks):
+    """Returns the seconds from the run's first file to its end."""
+    twin = f"twin{ranks}"
+    job = project.start(*FLAGS, "--name", twin, ranks=ranks)
+    wait_until((project / f"output/{twin}/fold0").exists)
+    began = time.monotonic()
+    job.wait()
+    return time.monotonic() - began
+
+
+def kill_until_finished(project, store, ranks, seconds, rng, most):
+    """Send at most `most` SIGKILLs, each to one rank. Returns what the run was doing at each."""
+    run, kills = project.run("exp", seed=1), Counter()
+    while True:
+        project.write("trace", "")
+        job = project.start(*FLAGS, *store.flags(), ranks=ranks, env={"TOY_TRACE": "trace"})
+        if kills["kills"] >= most:
+            break
+        # The bucket is checked right before the run's folder is opened.
+        wait_until(lambda job=job: "names no data" in job.output()[0])
+        time.sleep(rng.uniform(0, seconds))
+        victim = rng.randrange(ranks)
+        pids = [line["pid"] for line in read_trace(project) if line["rank"] == victim and line["where"] == "forward"]
+        if pids and job.processes[victim].poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(pids[0], signal.SIGKILL)
+        else:
+            job.processes[victim].kill()
+        if job.wait(None).status == 0:
+            break
+        trace = read_trace(project)
+        kills["kills"] += 1
+        kills[DOING.get(trace[-1]["where"], "predicting or ending") if trace else "starting"] += 1
+        kills["with a file half written"] += any(run.folder.glob(".*.partial"))
+        uploaded = set(store.names())
+        kills["with an upload under way"] += any(name not in uploaded for name in on_disk(run.folder.parent))
+
+    job.wait()
+    assert_twins(run, project.run(f"twin{ranks}"))
+    assert store.contents() == on_disk(run.folder.parent)
+    return kills
