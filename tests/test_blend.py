@@ -165,10 +165,22 @@ def test_outside_files_as_a_notebook_saves_them(folder, capsys):
     np.testing.assert_allclose(submitted(), values[:40] @ list(made.weights.values()))
     assert "lgb.csv has other folds" in capsys.readouterr().err
 
+    pd.DataFrame({"id": IDS, "y_0": -SIGNAL, "y_1": SIGNAL}).to_csv("logits.csv", index=False)
+    with pytest.raises(UsageError, match="needs probabilities"):
+        blend([run], "out", outside=["logits.csv"])
+
     config = ["-C", "cfg_toy", "--train_df", "train.csv", "--metric", "auc"]
     assert main(["blend", "--outside", "lgb.csv", "-o", "out", *config]) == 0
     assert Blend.load("out").score == pytest.approx(metrics.roc_auc_score(y, theirs))
     assert not Path("out/submission.csv").exists()  # the earlier blend's
+
+
+@pytest.mark.parametrize("truth", [SIGNAL.round(2), [9, *SIGNAL[1:]], ["#DIV/0!", *SIGNAL[1:]], [None, *SIGNAL[1:]]])
+def test_a_true_target_that_is_not_quite_the_tables_is_still_no_prediction(folder, truth):
+    competition(SIGNAL)
+    pd.DataFrame({"id": IDS, "y": truth, "pred": SIGNAL + 0.5, "note": "fine"}).to_csv("lgb.csv", index=False)
+    assert main(["blend", "--outside", "lgb.csv", "-o", "out", "-C", "cfg_toy", "--train_df", "train.csv"]) == 0
+    assert Blend.load("out").score == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -227,7 +239,7 @@ def test_bad_input_is_named_and_an_earlier_blend_stays(three, capsys):
         "--outside gap.csv": "id 0007",
         "--outside no_id.csv": "no column id",
         "--outside truth.csv": "lacks the predictions y",
-        "--outside vague.csv": "it has p, q",
+        "--outside vague.csv": "numbers in p, q",
         "--outside good.csv good.csv": "good.csv do not line up",
         "--outside absent.csv": "absent.csv",
         "--thresholds": "rmse is none",

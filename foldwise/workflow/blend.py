@@ -12,11 +12,11 @@ from tqdm import tqdm
 
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.metrics import find_metric, metric_mode
+from foldwise.core.metrics import METRICS, find_metric, metric_mode
 from foldwise.core.options import Config
 from foldwise.core.sources import copy_sources
 from foldwise.core.tables import write_table
-from foldwise.workflow.averaging import line_up, positions_of
+from foldwise.workflow.averaging import line_up, positions_of, target_columns
 from foldwise.workflow.climbing import climb, loss_of_weights, mix
 from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, Experiment
 from foldwise.workflow.judge import AnyJudge, Judge, StockJudge, finite, numeric_columns
@@ -26,8 +26,8 @@ from foldwise.workflow.members import (
     gather_members,
     match_columns,
     own_columns,
+    predictions_in,
     read_outside_test,
-    without_truth,
 )
 from foldwise.workflow.recipe import SOURCE, Blend, is_blend, member_values
 from foldwise.workflow.source import Source, without_secrets
@@ -138,20 +138,24 @@ class _Stack:
             columns = numeric_columns(joined, id_col)
             labels, folds = joined.drop(columns=[*columns, "fold"]), joined["fold"].to_numpy()
         else:
-            columns = own_columns(without_truth(joined, rows, cfg), cfg)
+            columns = own_columns(predictions_in(joined, rows, cfg), cfg)
             labels, folds = joined[[id_col]], np.asarray(rows.get("fold", joined.get("fold", np.zeros(len(rows), int))))
         if not columns:
             raise UsageError(f"{lead} has no numeric predictions to blend.")
 
+        targets = target_columns(pd.DataFrame(columns=columns, dtype=float), cfg)
+        chances = [column in targets and find_metric(cfg.metric) == METRICS["log_loss"] for column in columns]
         stack = cls(np.empty((len(members), len(rows), len(columns))), columns, [], labels, rows, folds, once)
         for place, member in enumerate(tqdm(members, "reading", disable=None, leave=False, delay=2)):
             name = member.label("oof")
             table = line_up(member.oof(id_col) if place else table, ids, name, lead)
             if "fold" in table and not _same_split(table["fold"].to_numpy(), folds[once]):
                 warn(f"{name} has other folds than the blend, so held_out_score may be too good.")
-            predicted = table if member.experiment else without_truth(table, unique_rows, cfg)
+            predicted = table if member.experiment else predictions_in(table, unique_rows, cfg)
             stack.origins.append(match_columns(predicted, columns, cfg, name))
             stack.values[place] = member_values(table, id_col, stack.origins[-1], ranks, name)[spread]
+            if (np.abs(stack.values[place].compress(chances, axis=1) - 0.5) > 0.5 + 1e-6).any():
+                raise UsageError(f"{name} has values outside 0 to 1, and {cfg.metric} needs probabilities.")
         return stack
 
     def table(self, values: np.ndarray) -> pd.DataFrame:
@@ -213,7 +217,7 @@ def _test_tables(recipe: Blend, members: list[Member], cfg: Config) -> dict[str,
     if lacking := [member.name for member in members if member.name in recipe.used and not member.has_test]:
         warn(f"No submission is written, since there are no test predictions of {first_few(lacking)}.")
         return {}
-    tests = {}
+    tests: dict[str, pd.DataFrame] = {}
     for member in (member for member in members if member.name in recipe.used or member.files[1:]):
         origins = recipe.members[member.name]["columns"]
         own = member.experiment

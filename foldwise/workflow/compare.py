@@ -126,7 +126,7 @@ def _row(name: str, experiment: Experiment) -> Row:
 def differing_options(experiments: Sequence[Experiment]) -> list[dict[str, Any]]:
     """Each one's values of the options, own keys, tables and source files that bear on the OOF and are not alike."""
     settings = [_settings(experiment) for experiment in experiments]
-    differing = {}
+    differing: dict[str, list[Any]] = {}
     for key in dict.fromkeys(key for own in settings for key in own):
         default = describe(OPTIONS[key].default) if key in OPTIONS else None
         values = [own.get(key, default) for own in settings]

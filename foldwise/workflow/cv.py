@@ -21,7 +21,8 @@ from foldwise.core.options import OPTIONS, Config
 from foldwise.core.prepare import prepare_data
 from foldwise.core.run_folder import RunFolder, fold_name
 from foldwise.workflow.devices import make_slots
-from foldwise.workflow.experiments import Run, runs_in
+from foldwise.workflow.experiments import Experiment, Run, runs_in
+from foldwise.workflow.gaps import store_scores
 from foldwise.workflow.launch import Job, run_jobs
 from foldwise.workflow.source import Source, frozen
 from foldwise.workflow.summary import write_summary
@@ -84,6 +85,8 @@ def cross_validate(
         identity, summary = _identity(queue, path), {}
         if identity:
             summary = write_summary(path, identity, source, [(job.fold, job.files.seed) for job in queue])
+            with suppress(UsageError):  # another machine may be writing the OOF anew
+                store_scores(Experiment.load(path, identity))
     return CrossValidation(summary, [job.name for job in queue if job.held], _failure(queue))
 
 

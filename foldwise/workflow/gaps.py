@@ -12,12 +12,14 @@ import pandas as pd
 from foldwise.core.describe import digest
 from foldwise.core.errors import FoldwiseError, UsageError
 from foldwise.core.files import read_json, write_text
+from foldwise.core.metrics import find_metric
 from foldwise.core.options import Config, as_list
 from foldwise.core.plugins import import_metric
 from foldwise.workflow.averaging import line_up, positions_of
-from foldwise.workflow.bootstrap import Bootstrap
+from foldwise.workflow.bootstrap import RESAMPLES, Bootstrap
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.judge import AnyJudge, Judge, StockJudge, numeric_columns
+from foldwise.workflow.quick_metrics import MEANS
 
 CACHE = ".bootstrap.json"  # in each experiment's folder: its scores on the halves, which no leader changes
 
@@ -36,7 +38,7 @@ class Gaps:
         self.oof, self.rows = leader.truth.join(leader.oof())
         self.stock = StockJudge.matching(self.cfg, self.oof, self.rows, summary["score"])
         self.group_col = self.cfg.group_col if self.cfg.group_col in self.rows else None
-        self._whole = _Rows(self, np.ones(len(self.rows), bool))
+        self.whole = _Rows(self, np.ones(len(self.rows), bool))
 
     @cached_property
     def metric(self) -> tuple[Config, Callable[..., Any]]:
@@ -45,7 +47,7 @@ class Gaps:
 
     def of(self, other: Experiment, summary: dict[str, Any]) -> tuple[float, float]:
         """The other's score less the leader's, and half the width of that gap's 95% interval."""
-        rows = self._whole
+        rows = self.whole
         if summary["ids"] != self.summary["ids"]:
             shared = positions_of(self.rows[self.id_col], other.oof()[self.id_col]) >= 0
             if not shared.any():
@@ -55,12 +57,20 @@ class Gaps:
         return float(gaps[0]), rows.bootstrap.margin(gaps[1:])
 
 
+def store_scores(experiment: Experiment) -> None:
+    """Score the halves now, if that is quick, so that `compare` need not open hundreds of OOF files."""
+    if experiment.stored_summary.get("pooled") and find_metric(experiment.options.metric) in MEANS:
+        gaps = Gaps(experiment, experiment.stored_summary, RESAMPLES)
+        if gaps.stock:
+            gaps.whole.scores(experiment)
+
+
 class _Rows:
     """Some of the leader's rows, and the halves of them."""
 
     def __init__(self, gaps: Gaps, chosen: np.ndarray) -> None:
-        self.gaps, self.chosen, self.whole = gaps, chosen, chosen.all()
-        self.rows = gaps.rows if self.whole else gaps.rows[chosen].reset_index(drop=True)
+        self.gaps, self.are_all = gaps, chosen.all()
+        self.rows = gaps.rows if self.are_all else gaps.rows[chosen].reset_index(drop=True)
         self.ids = self.rows[gaps.id_col].drop_duplicates()
         self.bootstrap = Bootstrap.over(self.rows[gaps.group_col or gaps.id_col], gaps.resamples)
         self.stock = gaps.stock and gaps.stock.take(chosen)
@@ -82,14 +92,14 @@ class _Rows:
                 return np.array(cached["scores"], float)
         judge, values = self._judged(experiment)
         scores = np.array([judge.score(values), *self.bootstrap.scores(judge, values)])
-        if self.whole or experiment is not self.gaps.leader:
+        if self.are_all or experiment is not self.gaps.leader:
             with suppress(OSError, FoldwiseError):  # a folder that may only be read
                 write_text(file, json.dumps({"key": key, "scores": scores.tolist()}))
         return scores
 
     def _judged(self, experiment: Experiment) -> tuple[AnyJudge, np.ndarray]:
         id_col, oof = self.gaps.id_col, experiment.oof()
-        if self.whole and len(oof) == len(self.rows):
+        if self.are_all and len(oof) == len(self.rows):
             oof = line_up(oof, self.ids, str(experiment.path), str(self.gaps.leader.path))
         else:
             oof = oof.iloc[positions_of(self.rows[id_col], oof[id_col])].reset_index(drop=True)

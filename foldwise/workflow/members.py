@@ -90,24 +90,35 @@ def _spelled(name: str, columns: Any) -> str | None:
     return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
-def without_truth(table: pd.DataFrame, rows: pd.DataFrame, cfg: Config) -> pd.DataFrame:
-    """OOF files often carry the true target beside the prediction, and under the very name that we look for."""
+def predictions_in(table: pd.DataFrame, rows: pd.DataFrame, cfg: Config) -> pd.DataFrame:
+    """An outside OOF less its true targets, which often stand under the very names that we look for."""
+    columns = _columns_of_numbers(table, cfg)
 
     def is_truth(column: str, target: str) -> bool:
-        known = rows[target].notna().to_numpy()
-        own, truth = table[column].to_numpy()[known], rows[target].to_numpy()[known]
-        if own.dtype.kind in "iufb" and truth.dtype.kind in "iufb":
-            return bool(np.allclose(own, truth, rtol=1e-5, atol=1e-6 * np.abs(truth.astype(float)).max(initial=0)))
-        return bool((own.astype(str) == truth.astype(str)).all())
+        own, truth = (pd.to_numeric(each, errors="coerce").to_numpy(float) for each in (table[column], rows[target]))
+        known = np.isfinite(own) & np.isfinite(truth)
+        if not known.any():
+            return False
+        errors, scale = np.abs(own - truth)[known], truth[known].std()
+        if column.casefold() == target.casefold() and len(columns) > len(targets):  # even if rounded, or since mended
+            return bool(np.mean(errors <= 0.01 * scale) >= 0.9)
+        return bool((errors <= 1e-6 * (scale + np.abs(truth[known]))).all())
 
     targets = [target for target in as_list(cfg.target_cols) if target in rows]
-    columns = [column for column in table if column not in (cfg.id_col, "fold")]
     return table.drop(columns=[column for column in columns if any(is_truth(column, target) for target in targets)])
+
+
+def _columns_of_numbers(table: pd.DataFrame, cfg: Config) -> list[str]:
+    """One with a stray word among its numbers counts, so that the word is named later."""
+    columns = (column for column in table if column not in (cfg.id_col, "fold"))
+    return [column for column in columns if pd.to_numeric(table[column].head(100), errors="coerce").notna().any()]
 
 
 def match_columns(table: pd.DataFrame, wanted: list[str], cfg: Config, name: str) -> dict[str, Any]:
     """Which of the table's columns gives each wanted one. What is not plain from the names is said."""
-    own = [column for column in table if column not in (cfg.id_col, "fold")]
+    if all(column in table for column in wanted):
+        return {column: column for column in wanted}
+    own = _columns_of_numbers(table, cfg)
     targets = as_list(cfg.target_cols)
     bare = f"{targets[0]}_" if len(targets) == 1 else ""
     found = {column: _spelled(column, own) or _spelled(column.removeprefix(bare), own) for column in wanted}
@@ -132,7 +143,7 @@ def match_columns(table: pd.DataFrame, wanted: list[str], cfg: Config, name: str
             return {column: single if column == positive else {"one_minus": single} for column in wanted}
     raise UsageError(
         f"{name} lacks the predictions {first_few(column for column in wanted if not found[column])}. "
-        f"Besides ids, folds and true targets it has {first_few(own) or 'nothing'}."
+        f"Besides ids, folds and true targets it has numbers in {first_few(own) or 'no column'}."
     )
 
 
@@ -140,6 +151,4 @@ def own_columns(table: pd.DataFrame, cfg: Config) -> list[str]:
     """The blend's columns when the first member is an outside file."""
     targets = as_list(cfg.target_cols)
     by_target = [list(class_columns(table, target, cfg).values()) or [target] for target in targets]
-    return [column for columns in by_target for column in columns] or [
-        c for c in table if c not in (cfg.id_col, "fold")
-    ]
+    return [column for columns in by_target for column in columns] or _columns_of_numbers(table, cfg)

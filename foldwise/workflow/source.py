@@ -69,7 +69,7 @@ def frozen(cfg: Config) -> Iterator[Source]:
     with tempfile.TemporaryDirectory(prefix="foldwise-source-") as temporary:
         copy = Path(temporary).resolve()
         flat = [file for folder in search_path(root) for file in folder.glob("*.py") if file.is_file()]
-        folders = set()
+        folders: set[Path] = set()
         for file in [*flat, *all_sources(cfg)]:
             place = Path(place_of(cfg, file))
             (copy / place).parent.mkdir(parents=True, exist_ok=True)

@@ -56,7 +56,8 @@ class Thresholds:
 
     @classmethod
     def of(cls, cfg: Config, predictions: pd.DataFrame, rows: pd.DataFrame) -> "Thresholds":
-        metric, plain, truth = find_metric(cfg.metric), {}, {}
+        metric, truth = find_metric(cfg.metric), {}
+        plain: dict[str, Rule] = {}
         if metric and metric.wants != "labels":
             raise UsageError(f"Thresholds are for metrics on labels, such as f1 and qwk. {cfg.metric} is none.")
         if not cfg.target_cols:
