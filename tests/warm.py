@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import suppress
 
 PRELOADED = [
     *("torch._dynamo", "torch.distributed.run", "timm", "cv2", "pandas", "sklearn.metrics", "scipy.stats"),
@@ -74,9 +75,9 @@ def mind(connection):
         os.close(descriptor)
 
     def kill_with_the_stand_in():
-        try:
+        with suppress(OSError):
             connection.recv(1)
-        finally:
+        with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
     threading.Thread(target=kill_with_the_stand_in, daemon=True).start()

@@ -241,7 +241,7 @@ def as_scores(value: Any) -> dict[str, float]:
     """What a `calc_metric` returned, as numbers by name."""
     if value is None:
         return {}
-    scores = {}
+    scores: dict[str, float] = {}
     for key, item in (value if isinstance(value, dict) else {"score": value}).items():
         if isinstance(item, dict):
             scores |= {f"{key}_{name}": number for name, number in as_scores(item).items()}
