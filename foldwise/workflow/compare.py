@@ -59,7 +59,8 @@ class Comparison:
         """A row for each experiment, and a last column for each option that differs."""
         hidden = ("experiment", "summary", "options")
         figures = pd.DataFrame([{key: v for key, v in vars(row).items() if key not in hidden} for row in self.rows])
-        return figures.join(pd.DataFrame([row.options for row in self.rows], dtype=object), rsuffix=" (option)")
+        options = pd.DataFrame([row.options for row in self.rows], dtype=object)
+        return pd.concat([figures, options.rename(columns={name: f"cfg.{name}" for name in figures})], axis=1)
 
 
 def compare(paths: Sequence[str | Path] = (), resamples: int = RESAMPLES, top: int | None = None) -> Comparison:
