@@ -1,0 +1,49 @@
+"""Synthetic customer messages, and a tiny untrained BERT in place of a download."""
+
+import random
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import foldwise as fw
+
+DATA_KEYS = ["train_df"]
+TOPICS = {
+    "billing": ["invoice", "refund", "payment", "receipt"],
+    "delivery": ["parcel", "courier", "shipment", "package"],
+    "login": ["password", "account", "username", "code"],
+}
+OPENINGS = ["hello", "good morning", "sorry to bother you", "i have a question"]
+REQUESTS = ["please check my", "something is wrong with the", "can you help me with this", "i need a new"]
+ENDINGS = ["when you have time", "this week", "today", "right now or i will leave"]  # by urgency
+
+
+def settings(folder: Path) -> dict[str, Any]:
+    return {
+        "train_df": folder / "train.csv",
+        "test_df": folder / "test.csv",
+        "backbone": folder / "tiny_bert",
+        "lr": [5e-3, 5e-3],
+        "epochs": 10,
+    }
+
+
+def make_sample(folder: Path) -> None:
+    draw, rows = random.Random(0), []
+    for row in range(600):
+        label, urgency = draw.choice(list(TOPICS)), draw.randrange(len(ENDINGS))
+        parts = [draw.choice(OPENINGS), draw.choice(REQUESTS), draw.choice(TOPICS[label]), ENDINGS[urgency]]
+        rows.append({"id": f"m{row:03d}", "text": " ".join(parts), "label": label, "urgency": urgency})
+    table = pd.DataFrame(rows)
+    table[:500].assign(fold=table.index[:500] % 5).to_csv(folder / "train.csv", index=False)
+    table[500:].to_csv(folder / "test.csv", index=False)
+
+    transformers = fw.import_extra("transformers", "text")
+    transformers.logging.disable_progress_bar()
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(" ".join(table["text"]).split()))]
+    config = transformers.BertConfig(
+        vocab_size=len(words), hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=64
+    )
+    transformers.BertModel(config).save_pretrained(folder / "tiny_bert")
+    (folder / "tiny_bert" / "vocab.txt").write_text("\n".join(words) + "\n")
