@@ -1,0 +1,80 @@
+"""Each gene's token, and its usual expression."""
+
+import json
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import foldwise as fw
+from h5ad_cells import expression, matrix_and_genes, open_h5ad
+
+CELLS_FOR_MEDIANS = 10_000
+
+
+def load_genes(cfg: fw.Config) -> dict[str, dict[str, Any]]:
+    """`tokens` and `medians` by gene. The run keeps a copy, to predict without the training data."""
+    saved = cfg.assets_dir / "genes.json"
+    if cfg.use_assets:
+        return json.loads(saved.read_text())
+    if cfg.backbone and not cfg.token_dictionary:
+        raise fw.UsageError("A pretrained backbone needs its token_dictionary.")
+    if cfg.gene_medians and not cfg.normalize:
+        raise fw.UsageError("gene_medians needs normalize.")
+    if not cfg.h5ad:
+        raise fw.UsageError("Set h5ad to the file that has the cells of train_df.")
+    with open_h5ad(cfg.h5ad) as cells:
+        matrix, names = matrix_and_genes(cells, cfg)
+        tokens = {name: token for token, name in enumerate(["<pad>", *names.unique()])}
+        medians = {}
+        if cfg.normalize:
+            medians = read_dictionary(cfg.gene_medians) if cfg.gene_medians else nonzero_medians(matrix, names)
+    if cfg.token_dictionary:
+        tokens = read_dictionary(cfg.token_dictionary)
+        if not all(isinstance(token, int) and token >= 0 for token in tokens.values()):
+            raise fw.UsageError(f"The tokens in {cfg.token_dictionary} must be whole numbers from 0.")
+    genes = {"tokens": tokens, "medians": medians}
+    if cfg.rank == 0:
+        cfg.assets_dir.mkdir(parents=True, exist_ok=True)
+        saved.write_text(json.dumps(genes))
+    return genes
+
+
+def nonzero_medians(matrix: Any, names: Any) -> dict[str, float]:
+    rows = np.unique(np.linspace(0, matrix.shape[0] - 1, CELLS_FOR_MEDIANS).round().astype(int))
+    by_gene = sparse.vstack([sparse.csr_matrix(block) for block in expression(matrix, rows, normalize=True)]).tocsc()
+    values = np.split(by_gene.data, by_gene.indptr[1:-1])
+    return {name: float(np.median(found)) for name, found in zip(names, values, strict=True) if len(found)}
+
+
+def read_dictionary(path: str) -> dict[str, Any]:
+    """Numbers by name, from JSON or from a pickle such as Geneformer's."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = json.load(file) if str(path).endswith(".json") else NumbersOnly(file).load()
+    except Exception as error:  # a damaged pickle can raise anything
+        raise fw.UsageError(f"Cannot read the dictionary {path}: {error}") from None
+    if not isinstance(content, dict) or not content or not all(isinstance(v, int | float) for v in content.values()):
+        raise fw.UsageError(f"{path} must hold a dictionary of genes and numbers.")
+    return {str(name): number for name, number in content.items()}
+
+
+class NumbersOnly(pickle.Unpickler):
+    """A pickle can run any code that it names. This one may name only numpy's scalars, and gets stand-ins for them."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("numpy", "dtype"):
+            return NumberType
+        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "scalar":
+            return lambda kind, raw: np.frombuffer(raw, kind.code).item()
+        raise pickle.UnpicklingError(f"it names {module}.{name}, which is not run. Save it as JSON.")
+
+
+class NumberType:
+    def __init__(self, code: str, *_: Any) -> None:
+        self.code = code
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.code = state[1] + self.code  # the byte order
