@@ -166,7 +166,7 @@ def stop_jobs(jobs: Iterable[Job]) -> None:
 @contextmanager
 def stopping(jobs: Sequence[Job]) -> Iterator[None]:
     """No job of the list, which may grow, outlives this block. SIGTERM and a closed terminal count as Ctrl-C."""
-    before: dict[int, Any] = {}
+    before: dict[signal.Signals, Any] = {}
 
     def interrupt(*_: Any) -> None:
         for number in before:
