@@ -90,6 +90,20 @@ def test_a_killed_sweep_goes_on_with_its_trial_and_repeats_no_settings(project):
     assert len({trial["params"]["lr"] for trial in trials}) == 3
 
 
+def test_a_stopped_sweep_goes_on_with_its_trial(project):
+    searching(project, {"lr": (1e-3, 0.05)})
+    stopped = project.spawn(
+        "-m", "foldwise", "sweep", "-C", "cfg_toy", "--trials", 1, env={"TOY_AT": "forward:32:wait"}
+    )
+    wait_until((project / "waiting0").exists)
+    stopped.signal(signal.SIGTERM)
+    wait_until(lambda: "jobs are saving" in stopped.output()[1])
+    (project / "go").touch()
+    stopped.wait(130)
+    assert "Trial 0 goes on" in sweep(project, 1).stdout
+    assert [trial["state"] for trial in summary(project)["trials"]] == ["complete"]
+
+
 def test_a_hopeless_trial_is_stopped_in_mid_run(project):
     searching(project, {"lr": (0.01, 0.02)}, "cfg.epochs = 3")
     project.append(

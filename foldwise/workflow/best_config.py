@@ -9,9 +9,10 @@ from typing import Any
 
 from foldwise.core.files import write_text
 from foldwise.core.options import Config
-from foldwise.core.secrets import MASK, masked, scrub_source
+from foldwise.core.secrets import scrub_source
 from foldwise.core.sources import read_source
 from foldwise.workflow.settings import sample_settings
+from foldwise.workflow.source import without_secrets
 
 
 class ConfigWriter:
@@ -23,7 +24,7 @@ class ConfigWriter:
         if scrub_source(self._text) != self._text or re.search(r"__file__(?!\)\.(split|stem))", self._text):
             self._text = f"from {cfg.config_file.stem} import cfg\n"
         given = sample_settings(cfg) | cfg.config_overrides | dict(fixed)
-        self._given = {key: value for key, value in given.items() if MASK not in repr(masked(value, key))}
+        self._given = {key: given[key] for key in without_secrets(given)}
 
     def write(self, folder: Path, suffix: str, about: str, settings: Mapping[str, Any]) -> Path:
         cfg = self._cfg

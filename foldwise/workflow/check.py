@@ -52,7 +52,7 @@ def check(cfg: Config, rows: int | None = None, ranks: int = 1) -> Checked:
     findings = audit_tables(cfg)
 
     with tempfile.TemporaryDirectory(prefix="foldwise-check-") as folder:
-        overrides = THROWAWAY | _shortened(cfg, rows) | {"output_dir": folder, "fold": cfg.fold}
+        overrides: dict[str, Any] = THROWAWAY | _shortened(cfg, rows) | {"output_dir": folder, "fold": cfg.fold}
         overrides |= {"seed": max(cfg.seed, 0)} | _sample_for_own_writer(cfg, overrides["row_limit"], Path(folder))
         job = Job(Source(cfg.project_dir, str(cfg.config_file), cfg.config_overrides), overrides).start(slot)
         stages = {}

@@ -24,6 +24,7 @@ from foldwise.workflow.averaging import average_runs, positions_of
 from foldwise.workflow.devices import Slot, make_slots, visible_gpus
 from foldwise.workflow.experiments import Experiment, Run
 from foldwise.workflow.launch import Job, run_jobs
+from foldwise.workflow.members import read_outside_test
 from foldwise.workflow.recipe import Blend, is_blend
 from foldwise.workflow.settings import THROWAWAY, sample_settings
 from foldwise.workflow.source import Source
@@ -62,9 +63,9 @@ def predict(
     inputs = {"test_df": test_df, "sample_submission": sample_submission} | dict(outside or {})
     _check_files({name: Path(path) for name, path in inputs.items() if path}, out)
     id_col = str(next(iter(members.values())).options.id_col)
-    tables = _read_outside(blend, outside or {}, id_col)
+    tables = _read_outside(blend, outside or {})
     values = _values(overrides, members.values())
-    sample = sample_submission and os.fspath(sample_submission)
+    sample = os.fspath(sample_submission) if sample_submission else None
     slots = _slots(sum(len(member.runs) for member in members.values()), values.get("gpu", 0), jobs, gpus)
     alone = blend is None and all(len(member.runs) == 1 for member in members.values())
 
@@ -100,6 +101,8 @@ def predict_runs(
 def load_members(path: PathLike) -> tuple[Blend | None, dict[str, Experiment]]:
     """A blend and its experiments, or just one experiment."""
     path = Path(path)
+    if (path / "sweep.json").is_file():
+        raise UsageError(f"{path} is a sweep. Name its best trial's folder, which trials.csv there tells.")
     if not is_blend(path):
         return None, {path.name: Experiment.load(path).require_finished()}
     blend = Blend.load(path)
@@ -224,7 +227,7 @@ def _check_files(inputs: Mapping[str, Path], out: PathLike | None) -> None:
             raise UsageError(f"Cannot write {out} in {folder}.")
 
 
-def _read_outside(blend: Blend | None, files: Mapping[str, PathLike], id_col: str) -> dict[str, pd.DataFrame]:
+def _read_outside(blend: Blend | None, files: Mapping[str, PathLike]) -> dict[str, pd.DataFrame]:
     wanted = blend.outside if blend else []
     if unknown := [name for name in files if name not in wanted]:
         raise UsageError(f"{unknown[0]} is no outside member here. There are: {', '.join(wanted) or 'none'}.")
@@ -233,7 +236,11 @@ def _read_outside(blend: Blend | None, files: Mapping[str, PathLike], id_col: st
             f"The blend gives weight to {missing[0]}, which is no foldwise run. "
             f"Give its predictions for this table with --outside {missing[0]}=FILE."
         )
-    return {name: read_table(Path(file), id_col) for name, file in files.items()}
+    if blend is None:
+        return {}
+    return {
+        name: read_outside_test(Path(files[name]), blend.members[name]["columns"], blend.config()) for name in wanted
+    }
 
 
 def _in_order_of(table: pd.DataFrame, test_df: PathLike, id_col: str) -> pd.DataFrame:

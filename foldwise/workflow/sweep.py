@@ -156,8 +156,8 @@ class _Sweeper:
         configs: dict[int, Path] = {}
         for trial in (by_number[number] for number in summary["best"]):
             about = f"Trial {trial['number']} of the sweep: {in_words(trial['values'])}"
-            place = (folder / trial["folder"], trial["folder"]) if configs else (folder, "best")
-            configs[trial["number"]] = self.writer.write(*place, about, self.space.overrides(trial["params"]))
+            place, suffix = (folder / trial["folder"], trial["folder"]) if configs else (folder, "best")
+            configs[trial["number"]] = self.writer.write(place, suffix, about, self.space.overrides(trial["params"]))
         if not self.keep_weights:
             self.study.drop_weights(summary)
         return Sweep(folder, summary, configs)
@@ -205,7 +205,8 @@ def _known_mode(cfg: Config, name: str) -> str | None:
 def _folds(cfg: Config, given: Sequence[int] | str | None) -> list[int | None]:
     if given and "fold" in cfg.config_overrides:
         raise UsageError("Give --fold or --folds, not both.")
-    folds: list[Any] = Truth(cfg).folds if given == "all" else list(dict.fromkeys(given or [fold_to_try(cfg)]))
+    listed: Any = Truth(cfg).folds if given == "all" else given
+    folds = list(dict.fromkeys(listed or [fold_to_try(cfg)]))
     nothing_held_out = folds == [None] and cfg.train_df and not cfg.val_df
     if -1 in folds or nothing_held_out or not (cfg.train and cfg.val):
         raise UsageError("A sweep must train, and validate on other rows. Give it a fold from 0, or val_df.")
