@@ -16,6 +16,7 @@ from foldwise.core.files import atomic, disk_errors
 from foldwise.core.run_folder import RunFolder
 from foldwise.core.secrets import masked, scrub, scrub_source
 
+PHASES = ("data", "forward", "backward", "update", "evaluation", "saving")  # their seconds are logged under time/
 _LARGEST_TEXT = 1 << 24
 
 

@@ -1,9 +1,11 @@
 """The log's numbers as curves. Quick enough for logs of millions of lines."""
 
 import json
+import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,12 +35,14 @@ def read_curves(path: Path) -> dict[str, Curve]:
     """Every key that was logged with numbers. A missing log has none, and a damaged line is left out."""
     parts = defaultdict(list)
     for lines in _blocks(path):
-        alike = defaultdict(list)
-        for line in lines:
-            alike[tuple(line)].append(line.values())
-        for keys, rows in alike.items():
-            columns = dict(zip(keys, zip(*rows, strict=True), strict=True))
-            steps, _ = _numbers(columns.pop("step", [None] * len(rows)))
+        alike: dict[tuple[str, ...], list[Any]] = defaultdict(list)  # the values of the lines with the same keys
+        for keys, rows in groupby(lines, tuple):
+            alike[keys] += chain.from_iterable(map(dict.values, rows))
+        for keys, flat in alike.items():
+            columns = {key: flat[place :: len(keys)] for place, key in enumerate(keys)}
+            if "step" not in columns:
+                continue
+            steps, _ = _numbers(columns.pop("step"))
             for key, column in columns.items():
                 values, counts = _numbers(column)
                 parts[key].append((steps, values) if counts is None else (steps[counts], values[counts]))
@@ -68,9 +72,8 @@ def _or_nothing(line: bytes) -> Any:
 
 def _numbers(column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray | None]:
     """The column as floats, and which of them count if it holds text or lists too."""
-    with suppress(TypeError):
-        sum(column)  # the quickest way to tell that all are numbers
-        return np.fromiter(column, float, len(column)), None
+    with suppress(struct.error):  # unlike numpy, it takes no text for a number
+        return np.frombuffer(struct.pack(f"{len(column)}d", *column)), None
     values = np.array([value if isinstance(value, int | float) else np.nan for value in column], float)
     return values, ~np.isnan(values) | np.array([value is None for value in column])
 

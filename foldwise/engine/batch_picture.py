@@ -128,10 +128,9 @@ def _grid(rows: dict[str, Tiles], captions: dict[str, Any]) -> Image.Image:
 
     def write(left: int, top: int, text: str, colour: str) -> None:
         for number, line in enumerate(scrub(text).splitlines()):
-            line = line[:60]
-            while font(12).getlength(line) > _TILE - _GAP:
-                line = line.removesuffix("...")[:-1] + "..."
-            pen.text((left, top + number * _LINE), line, colour, font(12))
+            shorter = (f"{line[:kept]}...{line[-kept:]}" for kept in range(min(20, len(line) // 2), 0, -1))
+            fitting = (words for words in (line[:100], *shorter) if font(12).getlength(words) <= _TILE - _GAP)
+            pen.text((left, top + number * _LINE), next(fitting, ""), colour, font(12))
 
     for item in range(items):
         column = item % _COLUMNS

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from foldwise.core.log import harmless
 from foldwise.core.options import Config
-from foldwise.core.secrets import scrub
 
 _ITEMS_AS_TEXT, _LONGEST_TEXT, _VALUES_SHOWN = 16, 1000, 24
 
@@ -36,7 +35,7 @@ def _save(cfg: Config, key: str, batch: Any, output: Any, dataset: Any) -> None:
         items = lengths.most_common(1)[0][0] if lengths else 0
         tokenizer = getattr(dataset, "tokenizer", None) or getattr(cfg, "tokenizer", None)
         text = _as_text(given | returned, items, tokenizer if hasattr(tokenizer, "decode") else None)
-        cfg.neptune_run[f"{key}_text"].save(".txt", lambda path: path.write_text(scrub(text), "utf-8", "replace"))
+        cfg.neptune_run[f"{key}_text"].save(".txt", lambda path: path.write_text(text, "utf-8", "replace"))
         if picture := draw_batch(*(_by_item(values, items) for values in (given, returned))):
             cfg.neptune_run[key].upload(picture)
 

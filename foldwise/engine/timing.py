@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from foldwise.core.console import say
+from foldwise.core.log import PHASES
 from foldwise.core.options import Config
 
-PHASES = ("data", "forward", "backward", "update", "evaluation", "saving")
 _COMPUTE = ("forward", "backward", "update")
 _STEPS_BETWEEN_SAMPLES = 17  # a prime, so that it keeps in step with nothing
 _SECONDS_BETWEEN_UTILISATIONS = 2

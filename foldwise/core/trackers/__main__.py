@@ -58,7 +58,7 @@ class Follower:
         job.home.mkdir(exist_ok=True)
         with FileLock(job.home / ".lock"):  # a killed run's tracker may still be closing
             file = job.home / "sent.json"
-            memory = {"sent": {}}
+            memory: dict[str, Any] = {"sent": {}}
             with suppress(OSError, ValueError):
                 memory = json.loads(file.read_bytes())
             module = importlib.import_module(f"foldwise.core.trackers.to_{job.tracker}")

@@ -27,7 +27,7 @@ class Client(Tracker):
         # Processes that create one database together crash.
         with FileLock(database.with_name(f".{database.name}.lock")) if database else nullcontext():
             self._client = MlflowClient(uri)
-            experiment = self._experiment(database and (database.parent / "mlartifacts").as_uri())
+            experiment = self._experiment((database.parent / "mlartifacts").as_uri() if database else None)
         if earlier := self._client.search_runs([experiment], f"tags.foldwise_run = '{self.job.run_id}'"):
             self._id = earlier[0].info.run_id
             self._client.update_run(self._id, "RUNNING")
