@@ -27,14 +27,13 @@ from utils import (
     load_checkpoint,
     save_first_batch,
     save_first_batch_preds,
-    set_seed,
     sync_across_gpus,
 )
 
 
 def run_eval(cfg: fw.Config, net: nn.Module, loader: Any) -> Any:
     """Run the model over this rank's batches. Rank 0 gets the outputs of all ranks."""
-    outputs = []
+    outputs: list[Any] = []
     with fw.evaluating(net):
         for batch in loader:
             with fw.autocast(cfg):
@@ -45,8 +44,8 @@ def run_eval(cfg: fw.Config, net: nn.Module, loader: Any) -> Any:
     return sync_across_gpus(outputs, dst=0)
 
 
-def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict, score: fw.Scorer) -> tuple:
-    """Train to the end. Returns a summary, and the figures of the last weights if they are known."""
+def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict, score: fw.Scorer) -> dict | None:
+    """Train to the end. Returns the validation figures of the last weights, if they are known."""
     optimizer = get_optimizer(net, cfg)
     scheduler = get_scheduler(cfg, optimizer, feed.total_steps, feed.steps_per_epoch)
     scaler = fw.grad_scaler(cfg)
@@ -121,7 +120,8 @@ def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict
             last_figures = evaluate_if_due()
 
     ema.apply()
-    return progress.summary(), last_figures
+    run.mark_trained(progress.summary())
+    return last_figures
 
 
 def main() -> None:
@@ -150,17 +150,21 @@ def main() -> None:
         }
         score = fw.Scorer(cfg, run, postprocess, calc_metric)
 
-        set_seed(cfg.seed)
-        net = get_model(cfg, Net, (feed or next(iter(loaders.values()))).dataset)
+        def dataset_for_model() -> Any:
+            if feed is None and tables.train is not None:
+                return get_dataset(tables.train, cfg, "train")
+            return (feed or next(iter(loaders.values()))).dataset
+
+        net = get_model(cfg, Net, dataset_for_model)
         if cfg.pretrained_weights and not run.has_own_weights:
             load_checkpoint(cfg, net)
 
-        trained, val = train(cfg, run, net, feed, loaders, score) if feed and run.needs_training else (None, None)
+        val = train(cfg, run, net, feed, loaders, score) if feed and run.needs_training else None
 
         if run.load_final_weights(net) or val is None:
             val = score(loaders["val"], run_eval(cfg, net, loaders["val"])) if "val" in loaders else {}
         test = score(loaders["test"], run_eval(cfg, net, loaders["test"])) if "test" in loaders else {}
-        run.finish(trained, val, test)
+        run.finish(val, test)
 
 
 if __name__ == "__main__":

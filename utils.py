@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -35,12 +36,13 @@ def get_dataset(df: pd.DataFrame | None, cfg: fw.Config, mode: str = "train") ->
     return cfg.CustomDataset(None if df is None else df.copy(), cfg, aug=aug, mode=mode)
 
 
-def get_model(cfg: fw.Config, Net: Any, dataset: Any) -> nn.Module:
+def get_model(cfg: fw.Config, Net: Any, get_training_dataset: Callable[[], Any]) -> nn.Module:
+    """`Net(cfg)`, or `Net(cfg, dataset)` if it asks for one."""
     second = list(inspect.signature(Net).parameters.values())[1:2]
-    takes_dataset = any(
-        p.kind == p.POSITIONAL_OR_KEYWORD and (p.default is p.empty or p.name == "dataset") for p in second
-    )
-    return fw.place_model(cfg, Net(cfg, dataset) if takes_dataset else Net(cfg))
+    asks = any(p.kind == p.POSITIONAL_OR_KEYWORD and (p.default is p.empty or p.name == "dataset") for p in second)
+    arguments = [get_training_dataset()] if asks else []
+    set_seed(cfg.seed)
+    return fw.place_model(cfg, Net(cfg, *arguments))
 
 
 def get_optimizer(model: nn.Module, cfg: fw.Config) -> torch.optim.Optimizer:

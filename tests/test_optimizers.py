@@ -117,3 +117,23 @@ def test_a_checkpoint_is_unpickled_in_full_only_when_trusted(load):
     with pytest.raises(fw.UsageError, match="trust_weights"):
         load(content)
     assert torch.equal(load(content, trust_weights=True).submodule.bias, content["model"]["submodule.bias"])
+
+
+def test_ema_leaves_a_mask_of_minus_infinity_as_it_is():
+    net = make_net()
+    net.mask = nn.Buffer(torch.tensor([0, -torch.inf]))
+    ema = fw.EMA(net, 0.5)
+    ema.update()
+    with ema.applied():
+        assert net.mask.tolist() == [0, -torch.inf]
+
+
+def test_evaluation_ends_with_the_models_own_train_method():
+    class Merging(nn.Module):
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    with fw.evaluating(net := Merging()):
+        assert net.merged
+    assert not net.merged

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from harness import largest_difference
-from reference import read_trace
+from reference import read_trace, traced_steps
 from twins import EVERYTHING, assert_twins
 
 TRACE = {"TOY_TRACE": "trace"}
@@ -202,3 +202,17 @@ def test_numpy_values_in_a_state_still_load_safely(project):
     project.train("-C", "cfg_toy", env={"TOY_AT": "forward:40:kill"}, status=KILLED)
     project.train("-C", "cfg_toy")
     assert type(project.run().load("checkpoint_last")["optimizer"]["param_groups"][0]["lr"]) is float
+
+
+def test_resume_always_with_no_step_left_keeps_a_last_checkpoint(project):
+    project.train("-C", "cfg_toy")
+    weights = project.run().weights()
+    project.train("-C", "cfg_toy", "--noise", 0.1, "--resume", "always")
+    assert largest_difference(project.run().weights(), weights) == 0
+
+
+def test_resume_always_with_a_smaller_batch_repeats_no_row(project):
+    flags = ["-C", "cfg_toy", "--epochs", 1, "--save_steps", 1]
+    project.train(*flags, env=TRACE | {"TOY_AT": "forward:12:kill"}, status=KILLED)
+    project.train(*flags, "--batch_size", 2, "--grad_accumulation", 2, "--resume", "always", env=TRACE)
+    assert project.run().result["samples"] == len({name for ids in traced_steps(project) for name in ids}) == 28

@@ -107,7 +107,9 @@ def test_a_finished_run_says_so_however_it_is_executed(project):
     before = project.run().file("result", ".json").read_bytes()
     (project / "input/sample_toy/train_df.csv").touch()
     execution = ["--num_workers", 1, "--log_steps", 3, "--save_steps", 2, "--cache", "/b/cache", "--s3_secret_key", "k"]
-    assert "has finished already" in project.train(*TOY, *execution, ranks=2).stdout
+    again = project.train(*TOY, *execution, ranks=2)
+    assert "has finished already" in again.stdout
+    assert "cache '/a/cache' -> '/b/cache'" in again.stderr
     assert "has finished already" in project.train(*TOY, "--grad_accumulation", 2, cold=True).stdout
     assert project.run().file("result", ".json").read_bytes() == before
 
@@ -215,3 +217,80 @@ def test_prepare_runs_once_and_again_after_an_interruption(project):
         job.wait()
     assert len(read_trace(project, "prepare")) == 1
     assert project.run().result["steps"] == 14
+
+
+def test_after_a_crash_in_the_test_stage_train_false_uses_the_trained_weights(project):
+    project.train(*TOY, "--name", "base", "--lr", 0)
+    flags = [*TOY, "--pretrained_weights", project.run("base").file("checkpoint_last", ".pth"), "--seed", -1]
+    project.train(*flags, env={"TOY_AT": "forward:40:kill"}, status=-9)
+    assert "has not finished" in project.train(*flags, "--train", False, status=2).stderr
+    assert "give --train False" in project.train(*flags, env={"TOY_AT": "load_test:0:raise"}, status=1).stdout
+
+    project.append("data/ds_toy.py", "MENDED = True")
+    project.train(*flags, "--train", False)
+    assert project.run().result["score"] == project.run().logged("val_score")[-1] < project.run("base").result["score"]
+
+
+def test_a_model_that_takes_the_dataset_gets_the_training_one_when_it_only_predicts(project):
+    project.append(
+        "models/mdl_toy.py",
+        """
+        class Net(Net):
+            def __init__(self, cfg, dataset):
+                super().__init__(cfg)
+                happen("built", cfg, mode=dataset.mode, rows=len(dataset))
+        """,
+    )
+    project.train(*TOY)
+    project.train(*TOY, "--train", False, "--val", False, env=TRACE)
+    assert [(line["mode"], line["rows"]) for line in read_trace(project, "built")] == [("train", 28)]
+
+
+def test_the_fingerprint_sees_helpers_token_counts_and_versioned_paths(project):
+    project.append("configs/cfg_toy.py", "cfg.max_token, cfg.weights = 128, '/models/base/1'")
+    project.append("data/ds_toy.py", "import augmentations")
+    project.append("utils.py", "import helpers")
+    for name in ("configs/augmentations.py", "helpers.py"):
+        project.write(name, "")
+    project.train(*TOY)
+    for name in ("configs/augmentations.py", "helpers.py"):
+        project.write(name, "EDITED = True")
+    told = project.train(*TOY, "--max_token", 512, "--weights", "/models/large/1").stdout.split("are moved to")[1]
+    assert all(words in told for words in ("augmentations.py", "helpers.py", "max_token", "'base/1' -> 'large/1'"))
+
+
+def test_mending_the_submission_trains_nothing_twice_when_the_score_picks_the_weights(project):
+    project.write("sample.csv", "id,other\nt0,0\n")
+    flags = [*TOY, "--final_weights", "best", "--sample_submission", "sample.csv"]
+    project.train(*flags, status=2)
+    project.append("postprocess/pp_stock.py", "to_submission = lambda cfg, rows: rows.rename(columns={'y': 'other'})")
+    project.train(*flags, env=TRACE)
+    assert read_trace(project, "forward") == []
+    assert "has finished already" in project.train(*flags).stdout
+
+
+def test_an_unfinished_run_that_is_left_behind_is_named(project):
+    project.train(*TOY, "--seed", -1, env={"TOY_AT": "forward:40:kill"}, status=-9)
+    advice = f"give --seed {project.run().seed} --resume always"
+    assert advice in project.train(*TOY, "--seed", -1, "--lr", 0.01).stdout
+
+
+def test_a_submission_holds_only_labels_that_exist(project):
+    project.train(*TOY, "--name", "makes_the_tables")
+    table = pd.read_csv(project / "input/sample_toy/train_df.csv")
+    table.assign(y=(table.y > 0) + 1).to_csv(project / "input/sample_toy/train_df.csv", index=False)
+    stock = (project / "postprocess/pp_stock.py").read_text()
+    project.write("postprocess/pp_stock.py", stock.replace('["preds"]', '["preds"] * 100 - 150'))
+    project.train(*TOY, "--metric", "qwk")
+    assert set(project.run().table("submission")["y"]) == {1, 2}
+    project.foldwise(
+        "predict",
+        "output/cfg_toy",
+        "--test_df",
+        "input/sample_toy/test_df.csv",
+        "--sample_submission",
+        "input/sample_toy/sample_submission.csv",
+        "-o",
+        "again.csv",
+    )
+    assert (project / "again.csv").read_text() == project.run().file("submission", ".csv").read_text()

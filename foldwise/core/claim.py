@@ -15,7 +15,7 @@ from foldwise.core.config import for_fold
 from foldwise.core.console import say, warn
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import FORMAT, read_json
-from foldwise.core.fingerprint import WINDOW, Fingerprint, differences, score_decides_weights
+from foldwise.core.fingerprint import WINDOW, Fingerprint, absolute_paths, differences, score_decides_weights
 from foldwise.core.options import Config
 from foldwise.core.run_folder import RunFolder, fold_name, seed_of
 
@@ -90,7 +90,8 @@ def _seeds_to_go_on_with(cfg: Config, now: Fingerprint, folder: Path, mirror: "M
     local = {run.seed: run.read_manifest() | {"finished": run.finished} for run in RunFolder.all_in(folder)}
     runs = sorted((remote | local).values(), key=lambda old: (bool(_differences(cfg, now, old)), -old["started"]))
     if not cfg.train:
-        return [old["seed"] for old in runs if _has_weights_for(cfg, now, RunFolder(folder, old["seed"]), old)]
+        trained = [old for old in runs if _has_weights_for(cfg, now, RunFolder(folder, old["seed"]), old)]
+        return [old["seed"] for old in trained or (old for old in runs if _is_fine_tuning(cfg, now, old))]
 
     def repeats(old: Manifest) -> bool:
         changed = _differences(cfg, now, old)
@@ -101,11 +102,18 @@ def _seeds_to_go_on_with(cfg: Config, now: Fingerprint, folder: Path, mirror: "M
 
     runs = [old for old in runs if old["seed_drawn"] and not old["inference_only"]]
     finished = [old for old in runs if old["finished"] and not _differences(cfg, now, old)]
-    return [
-        *(old["seed"] for old in runs if not old["finished"] and repeats(old)),
+    unfinished = [old for old in runs if not old["finished"]]
+    seeds = [
+        *(old["seed"] for old in unfinished if repeats(old)),
         *(old["seed"] for old in finished if upload_is_incomplete(old)),
         *(old["seed"] for old in finished[:1] if _differences_after_training(now, old)),
     ]
+    for old in unfinished[:1] if not seeds else []:
+        say(
+            f"Seed {old['seed']} is unfinished, and stays as it is: {first_few(_differences(cfg, now, old).values())}. "
+            f"To go on with it, give --seed {old['seed']} --resume always."
+        )
+    return seeds
 
 
 def _differences(cfg: Config, now: Fingerprint, old: Manifest) -> dict[str, str]:
@@ -135,6 +143,10 @@ def _for_training(cfg: Config, now: Fingerprint, run: RunFolder, old: Manifest) 
         return _start_anew(cfg, now, run, "resume is never" if old else "they have no manifest")
     changed = _differences(cfg, now, old)
     what = first_few(changed.values(), 8)
+    if not changed and (moved := differences(old["paths"], absolute_paths(cfg))):
+        warn(
+            f"Other paths do not make another experiment: {first_few(moved.values())}. If they do, give --resume never."
+        )
     if run.finished or "trained" in old:
         if changed and cfg.resume == "always" and not cfg.resume_from:
             if not run.checkpoint("last").exists():
@@ -175,8 +187,8 @@ def _for_predicting(cfg: Config, now: Fingerprint, run: RunFolder, old: Manifest
             warn(f"The weights were trained with other settings: {first_few(noted, 8)}.")
         return _predict_again(cfg, now, run, old)
     pretrained = for_fold(cfg, "pretrained_weights")
-    if run.states() and (not pretrained or not _differences(cfg, now, old)):
-        raise UsageError(f"The run in {run.path} has not finished. Finish it, or name pretrained_weights.")
+    if old and _is_fine_tuning(cfg, now, old | {"finished": run.finished}):
+        raise UsageError(f"Seed {run.seed} in {run.path} has not finished. Finish it, or name another output_dir.")
     if not pretrained:
         raise UsageError(f"train is False, but {run.path} has no finished run, and pretrained_weights is not set.")
     if not os.path.exists(pretrained):
@@ -198,8 +210,17 @@ def _has_weights_for(cfg: Config, now: Fingerprint, run: RunFolder, old: Manifes
     """Whether `--train False` means this run's weights, and not those of pretrained_weights."""
     if old["inference_only"] or not (old["finished"] or "trained" in old):
         return False
+    return bool(_own_file(run, for_fold(cfg, "pretrained_weights"))) or _started_from_the_same(cfg, now, old)
+
+
+def _is_fine_tuning(cfg: Config, now: Fingerprint, old: Manifest) -> bool:
+    """Whether `--train False` would predict with what an unfinished run started from, in place of its weights."""
+    return not (old["inference_only"] or old["finished"]) and _started_from_the_same(cfg, now, old)
+
+
+def _started_from_the_same(cfg: Config, now: Fingerprint, old: Manifest) -> bool:
     pretrained = for_fold(cfg, "pretrained_weights")
-    if not pretrained or _own_file(run, pretrained):
+    if not pretrained:
         return True
     if old["parts"]["weights"].get("pretrained_weights") and not os.path.exists(pretrained):
         return "pretrained_weights" not in cfg.config_overrides  # what the run started from is no longer needed
@@ -218,7 +239,9 @@ def _predict_again(cfg: Config, now: Fingerprint, run: RunFolder, old: Manifest)
         say(f"The earlier predictions are in {aside}.")
     fresh = _manifest(cfg, now, run)
     manifest = old | {key: fresh[key] for key in ("predicted_with", "config", "bucket")}
-    manifest["fingerprint"] = Fingerprint(**old["parts"]).digest(score_decides_weights(cfg))
+    if old.get("metric_failed"):
+        manifest["parts"] = old["parts"] | {"score": now.score}
+    manifest["fingerprint"] = Fingerprint(**manifest["parts"]).digest(score_decides_weights(cfg))
     return Claim(run, "predict", manifest, weights=weights, aside=aside)
 
 
@@ -250,6 +273,7 @@ def _manifest(cfg: Config, now: Fingerprint, run: RunFolder) -> Manifest:
         "fingerprint": now.digest(score_decides_weights(cfg)),
         "parts": asdict(now),
         "predicted_with": now.score | now.outputs,
+        "paths": absolute_paths(cfg),
         "world_size": cfg.world_size,
         "inference_only": not cfg.train,
         "resume_from": cfg.resume_from,

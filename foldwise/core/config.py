@@ -78,7 +78,7 @@ def _import_config(name: str | None, root: Path) -> Config:
         if near := _nearly_an_option(key):
             warn(f"{file.name} sets {key}, which is no option of the engine. Did you mean {near}?")
     cfg = Config(**values)
-    cfg.project_dir, cfg.config_file = root, file
+    cfg.project_dir, cfg.config_file, cfg.device = root, file, "cpu"
     cfg.rank, cfg.local_rank, cfg.world_size, cfg.distributed = 0, 0, 1, False
     cfg.curr_epoch, cfg.curr_step, cfg.curr_stage, cfg.use_assets = 0, 0, "train", False
     return cfg

@@ -1,6 +1,7 @@
 """What makes two runs the same experiment."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -15,6 +16,7 @@ from foldwise.core.secrets import MASK, blank_secrets, is_secret
 WINDOW = "ranks x grad_accumulation"
 _FILES = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights")
 _HASHED = "#"  # marks a value that stands for a file's content
+_A_SECRET = "0123456789abcdef"
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Fingerprint:
         parts: dict[str, dict[str, Any]] = {"weights": {}, "score": {}, "outputs": {}, "execution": {}}
         for key, value in (describe_config(cfg) | {"mixed_precision": cfg.amp_wanted}).items():
             if key not in OPTIONS:
-                if value != MASK and not is_secret(key, "set"):
+                if value != MASK and (value or not is_secret(key, _A_SECRET)):  # set or not, a secret never counts
                     parts["weights"][key] = _without_folders(value)
             elif key in _FILES and value:
                 parts[OPTIONS[key].affects][key] = [file_content(path) for path in as_list(getattr(cfg, key))]
@@ -81,7 +83,20 @@ def file_content(path: str) -> str:
 
 
 def _without_folders(value: Any) -> Any:
-    """An absolute path counts by its last name alone, so that a run can move to another machine."""
+    """An absolute path counts by its last name, so that a run can move to another machine. A number is no name."""
     if isinstance(value, list):
         return [_without_folders(item) for item in value]
-    return PurePath(value).name if isinstance(value, str) and os.path.isabs(value) else value
+    if not _is_absolute(value):
+        return value
+    parts = PurePath(value).parts
+    named = max((place for place, part in enumerate(parts) if not re.fullmatch(r"v?[\d.]+", part)), default=0)
+    return "/".join(parts[named:])
+
+
+def _is_absolute(value: Any) -> bool:
+    return isinstance(value, str) and os.path.isabs(value)
+
+
+def absolute_paths(cfg: Config) -> dict[str, str]:
+    """The user's own keys that count by their last name alone."""
+    return {key: value for key, value in describe_config(cfg).items() if key not in OPTIONS and _is_absolute(value)}

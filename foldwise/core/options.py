@@ -39,6 +39,9 @@ class _Tables:
     sample_submission: str | None = option(None, "Gives the submission its header, ids and order.", "outputs")
     id_col: str | None = option(None, "The column that identifies a row.", "score")
     target_cols: list[str] | str | None = option(None, "The columns to predict.")
+    label_range: dict[str, list[float]] | None = option(
+        None, "Each target's lowest and highest label in a submission. The tables' if unset.", "outputs"
+    )
     group_col: str | None = option(None, "Rows that share this column's value belong in one fold.", "execution")
     fold: int | None = option(
         None, "Validate on this fold. -1 trains on all rows; unset validates on val_df.", "execution", minimum=-1
@@ -54,7 +57,7 @@ class _Loading:
     """Loading"""
 
     batch_size: int = option(32, "Items in a micro-batch, on each process.", minimum=1)
-    batch_size_val: int | None = option(None, "For validation; batch_size if unset.", "score", minimum=1)
+    batch_size_val: int | None = option(None, "For validation; batch_size if unset.", "outputs", minimum=1)
     batch_size_test: int | None = option(None, "For the test set; batch_size_val if unset.", "outputs", minimum=1)
     num_workers: int = option(0, "Loader processes for each rank.", "execution", minimum=0)
     pin_memory: bool = option(True, "Load into pinned memory when training on CUDA.", "execution")
@@ -87,7 +90,7 @@ class _Stages:
     calc_metric: bool = option(True, "Compute the metric.", "score")
     calc_metric_epochs: int = option(1, "Compute it every so many epochs, and at the end.", "score", minimum=1, off=1)
     create_submission: bool | None = option(None, "Write a submission. On when sample_submission is set.", "outputs")
-    keep_outputs: list[str] | None = option(None, "The output keys to gather. All if unset.", "score")
+    keep_outputs: list[str] | None = option(None, "The output keys to gather. All if unset.", "outputs")
 
 
 class _Length:
@@ -165,6 +168,7 @@ class _Device:
     syncbn: bool = option(False, "Share BatchNorm statistics among GPUs.")
     find_unused_parameters: bool = option(False, "Allow parameters that get no gradient.", "execution")
     compile_model: bool = option(False, "Train through torch.compile.", "execution")
+    cudnn_benchmark: bool = option(True, "Let cuDNN time its kernels. Slow when shapes vary.", "execution")
     channels_last: bool = option(False, "Faster convolutions, but can break a model's .view.", "execution")
     dist_timeout: float = option(1800.0, "Seconds that a training step waits for other ranks.", "execution", minimum=1)
     seed: int = option(-1, "-1 draws one.", "execution", minimum=-1, maximum=2**32 - 1, off=-1)

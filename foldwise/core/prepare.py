@@ -1,9 +1,11 @@
 """Data that is made on first use: a recipe's sample, and what a `prepare` module builds."""
 
 import os
+import random
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 
 from foldwise.core.console import say
@@ -64,6 +66,8 @@ def _make_once(products: list[Path], make: Callable[[], None]) -> None:
         if done():
             return
         unfinished.touch()
+        random.seed(0)  # each machine must make the same data, whichever command gets there first
+        np.random.seed(0)
         try:
             make()
         finally:

@@ -13,13 +13,13 @@ MASK = "***"
 SHORTEST_HIDDEN_ANYWHERE = 6
 
 _SECRET_NAME = re.compile(
-    r"(^|_)(secrets?|password|passwd|pwd|passphrase|credentials?|apikey|token|authorization|access_key_id"
-    r"|(api|access|secret|private|account|license|auth|aws|s3|kaggle|wandb|openai|anthropic|hf|comet)_?key)$"
+    r"(^|_)(secrets?|password|passwd|pwd|passphrase|credentials?|apikey|authorization|access_key_id"
+    r"|(api|access|secret|private|account|license|auth|aws|s3|kaggle|wandb|openai|anthropic|hf|comet)_?key"
+    r"|(api|access|secret|auth|session|refresh|bearer|hf|hub|huggingface|github|gh|gitlab|kaggle|wandb|neptune|slack"
+    r"|telegram|bot)_token)$"
 )
-_VOCABULARY_TOKEN = re.compile(
-    r"(^|_)(pad|padding|bos|eos|sos|eot|cls|sep|unk|mask|blank|start|end|stop|special|image|class|prefix|suffix"
-    r"|first|last|pool|pooling|null|empty|oov|space|newline|separator|delimiter|query|prompt|gene)_token$"
-)
+# Any other "token" is more likely a piece of text, unless it looks like a credential.
+_CREDENTIAL = re.compile(r"(?=.*\d)[\w.:/+=-]{8,}|[\w.:/+=-]{20,}", re.ASCII)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@'\"]*:)([^/\s'\"{}]+)(?=@)")
 _QUOTED_BESIDE_NAME = re.compile(r"""\b([\w-]+)(["']?\]?\s*[:=]\s*)(["'])((?:(?!\3).)+)\3""")
 _BESIDE_FLAG = re.compile(r"(--[\w-]+)([ =])([^\s-]\S*)")
@@ -32,7 +32,7 @@ def is_secret(name: str, value: object) -> bool:
     if not isinstance(value, str) or not value or re.fullmatch(r"<.*>|\[.*\]", value):
         return False
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
-    return bool(_SECRET_NAME.search(name)) and not _VOCABULARY_TOKEN.search(name)
+    return bool(_SECRET_NAME.search(name) or (name.rpartition("_")[2] == "token" and _CREDENTIAL.fullmatch(value)))
 
 
 def remember(value: object, name: str = "", depth: int = 0) -> None:
@@ -115,6 +115,9 @@ def _named_values(tree: ast.AST) -> list[tuple[str, ast.expr]]:
                 pairs.append((target, value))
             case ast.Dict(keys=keys, values=values):
                 pairs += zip(keys, values, strict=True)
+            case ast.arguments():
+                pairs += zip(reversed([*node.posonlyargs, *node.args]), reversed(node.defaults), strict=False)
+                pairs += zip(node.kwonlyargs, node.kw_defaults, strict=True)
             case ast.Call(args=[*_, ast.Constant() as name, value]):  # setattr, environ.get, setdefault
                 pairs.append((name, value))
     return [(_name(target), value) for target, value in pairs if value is not None]
@@ -122,7 +125,9 @@ def _named_values(tree: ast.AST) -> list[tuple[str, ast.expr]]:
 
 def _name(target: Any) -> str:
     match target:
-        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.Constant(value=str(name)) | str(name):
+        case (
+            ast.Name(id=name) | ast.Attribute(attr=name) | ast.arg(arg=name) | ast.Constant(value=str(name)) | str(name)
+        ):
             return name
         case ast.Subscript(slice=key):
             return _name(key)
@@ -135,6 +140,8 @@ def _literals(value: ast.expr) -> list[ast.Constant]:
             return [value]
         case ast.BinOp(left=one, right=other) | ast.IfExp(body=one, orelse=other):
             return _literals(one) + _literals(other)
+        case ast.Call(func=function, args=[_, fallback]) if _name(function) in ("get", "getenv"):
+            return _literals(fallback)
         case ast.BoolOp(values=parts) | ast.List(elts=parts) | ast.Tuple(elts=parts):
             return [literal for part in parts for literal in _literals(part)]
     return []

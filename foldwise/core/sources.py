@@ -1,6 +1,7 @@
 """Which of the competition folder's source files a run uses. Found by reading imports, so nothing gets run."""
 
 import ast
+import re
 import shutil
 import sys
 import tokenize
@@ -11,6 +12,8 @@ from foldwise.core.files import PARTIAL, disk_errors
 from foldwise.core.options import OPTIONS, RUN_VALUES, Config
 from foldwise.core.plugins import KINDS, metric_file, module_file, plugin_file, search_path
 from foldwise.core.secrets import scrub_source
+
+_HAS_A_CFG = re.compile(r"^(from \S+ import .*\b\w*cfg\b|\w*cfg\b)", re.MULTILINE)
 
 
 def read_source(file: Path) -> str:
@@ -56,7 +59,9 @@ def _resolve(cfg: Config, names: Iterable[str], folders: list[Path] | None = Non
 
 
 def _is_config(cfg: Config, file: Path) -> bool:
-    return file == cfg.config_file or file.parent == cfg.project_dir / "configs"
+    """Not every module in configs/ is one: augmentations.py often lies there."""
+    in_configs = file.parent in (cfg.project_dir / "configs", cfg.config_file.parent)
+    return file == cfg.config_file or (in_configs and bool(_HAS_A_CFG.search(read_source(file))))
 
 
 def training_sources(cfg: Config) -> set[Path]:
@@ -70,7 +75,8 @@ def training_sources(cfg: Config) -> set[Path]:
         for folder in ("data", "models")
     ]
     files = reached_from(cfg, [plugin_file(cfg, "dataset"), plugin_file(cfg, "model"), *named])
-    files |= {file for file in (cfg.project_dir / "train.py", cfg.project_dir / "utils.py") if file.is_file()}
+    scripts = reached_from(cfg, [cfg.project_dir / "train.py", cfg.project_dir / "utils.py"])
+    files |= scripts - {plugin_file(cfg, "post_process_pipeline"), metric_file(cfg)}
     return {file for file in files if not _is_config(cfg, file)}
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from foldwise.core.config import for_fold
 from foldwise.core.errors import UsageError, did_you_mean, first_few
+from foldwise.core.metrics import find_metric
 from foldwise.core.options import Config, as_list
 from foldwise.core.tables import read_table
 
@@ -27,6 +28,17 @@ class Tables:
             return False
         return bool(self.test[targets].notna().any(axis=None))
 
+    def label_range(self, cfg: Config) -> dict[str, list[float]] | None:
+        """For a metric on labels: the lowest and highest label of each numeric target."""
+        metric = find_metric(cfg.metric)
+        if not metric or metric.wants != "labels" or self.train is None:
+            return None
+        targets = pd.concat(
+            [rows.filter(as_list(cfg.target_cols)) for rows in (self.train, self.val) if rows is not None]
+        )
+        numbers = targets.select_dtypes("number").dropna(axis=1, how="all")
+        return {str(name): [float(column.min()), float(column.max())] for name, column in numbers.items()} or None
+
     def to_evaluate(self, cfg: Config) -> dict[str, pd.DataFrame | None]:
         """The rows of each stage that this run evaluates."""
         no_tables = not cfg.train_df and not cfg.val_df and (cfg.train or not cfg.test_df)
@@ -41,7 +53,9 @@ class Tables:
 def read_tables(cfg: Config) -> Tables:
     """Read the config's tables and split them by `cfg.fold`."""
     needs_train = cfg.train or cfg.train_val or (cfg.val and cfg.fold is not None and not cfg.val_df)
-    train = _read(cfg, "train_df") if needs_train else None
+    # A model that takes the dataset gets the training one when it only predicts too, if that table is at hand.
+    at_hand = isinstance(cfg.train_df, str) and os.path.exists(cfg.train_df)
+    train = _read(cfg, "train_df") if needs_train or at_hand else None
     val = _read(cfg, "val_df") if cfg.val else None
     test = _read(cfg, "test_df") if cfg.test else None
     if cfg.create_submission and cfg.test and cfg.sample_submission:

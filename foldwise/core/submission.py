@@ -63,7 +63,9 @@ def _fill(cfg: Config, rows: pd.DataFrame, example: pd.Series, as_it_is: bool) -
         values = rows[name].where(np.isfinite(rows[name]))
         if spelled and {text.lower() for text in spelled} <= {"true", "false"}:
             return (values >= 0.5).astype(object).where(values.notna())
-        return pd.Series(round_half_up(values)).astype("Int64") if wants == "labels" and name in targets else values
+        if wants == "labels" and name in targets:
+            return pd.Series(round_half_up(values.clip(*(cfg.label_range or {}).get(name, ())))).astype("Int64")
+        return values
 
     if by_class := class_columns(rows, name, cfg):
         classes, probabilities = np.array(list(by_class)), rows[list(by_class.values())].to_numpy(float)

@@ -1,6 +1,6 @@
 """Gradient norms and clipping, without a host sync."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ def calc_grad_norm(parameters: Iterable[Tensor] | Tensor, norm_type: float = 2.0
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients, norm_type)), norm_type)
 
 
-def clip_gradients(cfg: Config, parameters: list[Tensor], norm: Tensor) -> Tensor | None:
+def clip_gradients(cfg: Config, parameters: Sequence[Tensor], norm: Tensor) -> Tensor | None:
     """Clip as `clip_mode` says, given the gradient's norm. Returns the norm afterwards, if it is to be logged."""
     if cfg.clip_mode == "norm":
         two_norm = norm if cfg.grad_norm_type == 2 else calc_grad_norm(parameters)

@@ -30,7 +30,7 @@ def init_device(cfg: Config) -> None:
     cfg.mixed_precision = cfg.autocast_dtype is not None
     if cfg.device.startswith("cuda"):
         torch.cuda.set_device(cfg.device)
-        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.benchmark = cfg.cudnn_benchmark
     elif cfg.syncbn and cfg.distributed:
         raise UsageError("syncbn needs GPUs: torch has no SyncBatchNorm on a CPU. Give --syncbn False.")
     if cfg.device == "cpu" and cfg.distributed and _torchrun_chose_one_thread():

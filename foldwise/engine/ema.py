@@ -19,6 +19,8 @@ class EMA:
             else tensor.clone()
             for name, tensor in self._current().items()
         }
+        # Counters are copied, and so are masks: the mean of -inf and -inf would come out as NaN.
+        self._averaged = {n for n, mean in self._average.items() if mean.is_floating_point() and mean.isfinite().all()}
 
     def _current(self) -> dict[str, Tensor]:
         if not self.decay:
@@ -28,12 +30,15 @@ class EMA:
         return {name: saved[name].detach() for name in once.values()}
 
     def update(self) -> None:
-        pairs = [(self._average[name], tensor) for name, tensor in self._current().items()]
-        if floats := [(mean, tensor.to(mean.dtype)) for mean, tensor in pairs if mean.is_floating_point()]:
-            torch._foreach_lerp_([mean for mean, _ in floats], [tensor for _, tensor in floats], 1 - self.decay)
-        for mean, tensor in pairs:
-            if not mean.is_floating_point():
-                mean.copy_(tensor)
+        means, tensors = [], []
+        for name, tensor in self._current().items():
+            if name in self._averaged:
+                means.append(self._average[name])
+                tensors.append(tensor.to(means[-1].dtype))
+            else:
+                self._average[name].copy_(tensor)
+        if means:
+            torch._foreach_lerp_(means, tensors, 1 - self.decay)
 
     @contextmanager
     def applied(self) -> Iterator[None]:

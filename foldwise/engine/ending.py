@@ -90,7 +90,7 @@ def _advice(error: BaseException) -> str:
             "In evaluation, lower batch_size_val or name fewer keep_outputs.\n"
         )
     if "Expected more than 1 value per channel" in text:
-        return "BatchNorm cannot train on a batch of one item. Set drop_last to True, or change batch_size.\n"
+        return "BatchNorm cannot train on one item. Set drop_last to True, or (a stream) change batch_size.\n"
     return ""
 
 

@@ -98,6 +98,7 @@ def evaluating(net: nn.Module) -> Iterator[None]:
         with torch.no_grad():
             yield
     finally:
+        net.train(modes[0][1])  # an overridden train() may have more to undo than the flags
         for module, training in modes:
             module.training = training
 

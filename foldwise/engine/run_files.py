@@ -49,6 +49,7 @@ class RunFiles:
         self.folder, self.opened_at = claim.run, _IMPORTED_AT
         self.writer = storage.Writer(after_each=mirror.poke if mirror else lambda: None)
         self._views: Views | None = None
+        self._trained = claim.manifest.get("trained") or {"steps": 0, "skipped_steps": 0, "best_epoch": None}
 
     @property
     def finished(self) -> bool:
@@ -68,6 +69,19 @@ class RunFiles:
         """Without save_checkpoint, final_weights=best still needs it until the run ends."""
         return self.folder.checkpoint("best") if self._cfg.save_checkpoint else self.folder.file("best", ".pth")
 
+    def mark_trained(self, summary: dict[str, Any]) -> None:
+        """From here on, whatever fails, the weights are not trained again."""
+        cfg, self._trained = self._cfg, summary
+        if cfg.rank:
+            return
+        self.writer.wait()
+        if cfg.save_checkpoint and self.folder.checkpoint(cfg.final_weights).exists():
+            self._note(trained=summary, log=cfg.neptune_run.state_dict())
+
+    def _note(self, **facts: Any) -> None:
+        self.claim.manifest |= facts
+        write_json(self.folder.manifest, self.claim.manifest)
+
     def load_final_weights(self, net: nn.Module) -> bool:
         """Give the model the saved weights that are to make the predictions. False if it has those already."""
         cfg, path = self._cfg, self.claim.weights
@@ -85,22 +99,19 @@ class RunFiles:
 
     @contextmanager
     def noting_metric_failure(self) -> Iterator[None]:
-        """Mending a metric must not count as another experiment, even where the metric picks the weights."""
+        """Mending a postprocess or metric makes no other experiment, even where the score picks the weights."""
         try:
             yield
         except Exception:
             if self.needs_training and self._cfg.rank == 0:
-                write_json(self.folder.manifest, self.claim.manifest | {"metric_failed": True})
+                self._note(metric_failed=True)
             raise
 
-    def finish(self, trained: Mapping[str, Any] | None, val: Mapping[str, float], test: Mapping[str, float]) -> None:
+    def finish(self, val: Mapping[str, float], test: Mapping[str, float]) -> None:
         """Write the result file, and say how it went and where the files are."""
-        cfg, run, manifest = self._cfg, self.folder, self.claim.manifest
+        cfg, run, manifest, trained = self._cfg, self.folder, self.claim.manifest, self._trained
         if cfg.rank:
             return
-        self.writer.wait()
-        trained = trained or manifest.get("trained") or {"steps": 0, "skipped_steps": 0, "best_epoch": None}
-        log_before = cfg.neptune_run.state_dict() if self.needs_training else manifest.get("log")
         cfg.neptune_run.write({f"final_{key}": value for key, value in val.items()})
         cfg.neptune_run.write({f"test_{key}": value for key, value in test.items()})
         self._close_log()
@@ -120,8 +131,8 @@ class RunFiles:
             "started": _iso(manifest["started"]),
             "ended": _iso(time.time()),
         }
-        if cfg.save_checkpoint:  # else there would be nothing to predict with after a kill between these two
-            write_json(run.manifest, manifest | {"trained": trained, "log": log_before})
+        if manifest.get("metric_failed"):
+            self._note(metric_failed=False)
         write_json(run.result, result)
         self._tidy()
         if trained["skipped_steps"]:
@@ -139,7 +150,7 @@ class RunFiles:
         self.folder.file("best", ".pth").unlink(missing_ok=True)
 
     def _begin(self) -> None:
-        cfg, run, manifest = self._cfg, self.folder, self.claim.manifest
+        cfg, run = self._cfg, self.folder
         for partial in run.path.glob(f".*_seed{run.seed}.*{PARTIAL.lstrip('.')}"):
             shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
         if self.finished:
@@ -149,12 +160,12 @@ class RunFiles:
                 f"{run.path}. To train it anew, give --resume never."
             )
         else:
-            overrides = {key: masked(describe(value), key) for key, value in cfg.config_overrides.items()}
-            manifest |= {"overrides": overrides, "versions": _versions()}
-            write_json(run.manifest, manifest)
+            # With the labels' range, which a bundle cannot read from the training table.
+            overrides = cfg.config_overrides | ({"label_range": cfg.label_range} if cfg.label_range else {})
+            self._note(overrides=masked(describe(overrides)), versions=_versions())
             write_json(run.config, describe_config(cfg))
             copy_sources(cfg, run.source)
-            self._views = Views(cfg, run, manifest["id"])
+            self._views = Views(cfg, run, self.claim.manifest["id"])
         if self._mirror:
             self._mirror.follow(run)
 
@@ -170,6 +181,8 @@ class RunFiles:
             self._close_log()
         if nothing_done and not isinstance(error, Stopped) and (self.claim.aside or isinstance(error, UsageError)):
             self.claim.give_up()
+        if "trained" in self.claim.manifest and self.needs_training and not isinstance(error, Stopped):
+            say("The weights are trained and saved. If the mend is in the dataset or the model, give --train False.")
         if self._mirror:
             try:
                 self._mirror.finish(min(_SECONDS_TO_UPLOAD_AFTER_A_STOP, self._cfg.s3_retry_seconds))
@@ -193,6 +206,8 @@ def open_run(cfg: Config, tables: Tables) -> Iterator[RunFiles]:
         claim, lock = claim_run(cfg, mirror)
     files = RunFiles(cfg, tables, ranks.share(claim), mirror)
     _put_on_config(cfg, files.claim)
+    known_range = files.claim.manifest.get("overrides", {}).get("label_range")
+    cfg.label_range = cfg.label_range or known_range or tables.label_range(cfg)
     ending.before_sudden_exit.append(files.writer.wait)
     try:
         if cfg.rank == 0:

@@ -50,10 +50,13 @@ class Saver:
         load_exactly(self._net, state.get("raw_model", state["model"]), path)
         self._ema.load(state["model"])
         self._progress.load_state_dict(state["progress"])
+        self._progress.position = self._progress.position * state["batch_size"] // cfg.batch_size
         self._load_parts(state, path)
         if not own:  # the other run keeps its best checkpoint and its log
             self._progress.forget_best()
+            self._progress.evaluated_step = 0 if self._progress.done else self._progress.step
             cfg.neptune_run.start_step(self._progress.step)
+            self._save_state(with_last=True)
         streamed = isinstance(cfg.CustomDataset, type) and issubclass(cfg.CustomDataset, IterableDataset)
         if streamed and state["layout"] != self._layout() and not self._progress.epoch_ended:
             warn("The stream is split over other ranks or workers now, so this epoch may repeat or miss items.")
@@ -169,6 +172,7 @@ class Saver:
                 "progress": self._progress.state_dict(),
                 "log": self._cfg.neptune_run.state_dict(),
                 "experiment": self._experiment,
+                "batch_size": self._cfg.batch_size,
                 "layout": self._layout(),
             }
         return storage.plain(content)

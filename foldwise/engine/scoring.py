@@ -35,10 +35,10 @@ class Scorer:
             stage, cfg.curr_stage = cfg.curr_stage, loader.stage
             reseed((cfg.seed, loader.stage, "score"))
             outputs, losses = join_outputs(cfg, kept)
-            if loader.stage == "test":
-                figures = self._test(loader.dataset, outputs, losses)
-            else:
-                with self._files.noting_metric_failure():
+            with self._files.noting_metric_failure():
+                if loader.stage == "test":
+                    figures = self._test(loader.dataset, outputs, losses)
+                else:
                     figures = losses | self._validate(loader, outputs, final and loader.stage == "val", metric)
             cfg.curr_stage = stage
         return ranks.share(figures)

@@ -48,7 +48,7 @@ def reseed(key: tuple[Any, ...], device: str = "cpu", augmentations: Iterable[An
 
 def own_generators(*owners: Any) -> list[Any]:
     """The augmentation objects that these hold which ignore the global seeds, as albumentations' do."""
-    found = {}
+    found: dict[int, Any] = {}
     for owner in owners:
         for value in getattr(owner, "__dict__", {}).values():
             members = list(value.values()) if isinstance(value, dict) and len(value) < 100 else [value]
