@@ -19,7 +19,7 @@ class CustomDataset(Dataset):
     def __init__(self, df: pd.DataFrame, cfg: fw.Config, aug: Any = None, mode: str = "train") -> None:
         self.df, self.aug = df, aug
         self.flip = cfg.reverse_complement and mode == "train"
-        self.targets = numeric_targets(df, cfg.target_cols, mode)
+        self.targets = numeric_targets(df, cfg, mode)
         self.codes = None
         if "sequence" in df:
             self.codes = encode(df.get(cfg.id_col, df.index), df["sequence"], cfg.seq_len)

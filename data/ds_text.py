@@ -62,7 +62,7 @@ def read_targets(df: pd.DataFrame, cfg: fw.Config, mode: str) -> tuple[torch.Ten
         return class_numbers(df, classes)[:, 0], len(*classes.values())
     if cfg.task not in ("multilabel", "regression"):
         raise fw.UsageError(f"task is {cfg.task!r}, and must be classification, multilabel or regression.")
-    targets = numeric_targets(df, cfg.target_cols, mode)
+    targets = numeric_targets(df, cfg, mode)
     if cfg.task == "multilabel" and ((targets < 0) | (targets > 1)).any():
         raise fw.UsageError("Multilabel targets must lie between 0 and 1.")
     return targets, targets.shape[1]

@@ -28,14 +28,14 @@ def load_genes(cfg: fw.Config) -> dict[str, dict[str, Any]]:
     with open_h5ad(cfg.h5ad) as cells:
         matrix, names = matrix_and_genes(cells, cfg)
         tokens = {name: token for token, name in enumerate(["<pad>", *names.unique()])}
-        medians = {}
+        medians: dict[str, float] = {}
         if cfg.normalize:
             medians = read_dictionary(cfg.gene_medians) if cfg.gene_medians else nonzero_medians(matrix, names)
     if cfg.token_dictionary:
         tokens = read_dictionary(cfg.token_dictionary)
         if not all(isinstance(token, int) and token >= 0 for token in tokens.values()):
             raise fw.UsageError(f"The tokens in {cfg.token_dictionary} must be whole numbers from 0.")
-    genes = {"tokens": tokens, "medians": medians}
+    genes: dict[str, dict[str, Any]] = {"tokens": tokens, "medians": medians}
     if cfg.rank == 0:
         cfg.assets_dir.mkdir(parents=True, exist_ok=True)
         saved.write_text(json.dumps(genes))

@@ -7,9 +7,11 @@ import torch
 import foldwise as fw
 
 
-def numeric_targets(df: pd.DataFrame, names: list[str] | str, mode: str) -> torch.Tensor:
+def numeric_targets(df: pd.DataFrame, cfg: fw.Config, mode: str) -> torch.Tensor:
     """A column for each target, with NaN in the gaps. Only training needs the columns to be there."""
-    given = df.reindex(columns=[names] if isinstance(names, str) else names)
+    if not cfg.target_cols:
+        raise fw.UsageError("Set target_cols to the columns to predict.")
+    given = df.reindex(columns=[cfg.target_cols] if isinstance(cfg.target_cols, str) else cfg.target_cols)
     numbers = given.apply(pd.to_numeric, errors="coerce").astype("float32")
     for name in given:
         if mode == "train" and given[name].isna().all():

@@ -18,11 +18,11 @@ def prepare(cfg: fw.Config) -> None:
     if not cfg.h5ad:
         raise fw.UsageError(f"{cfg.train_df} does not exist. Set h5ad to the file to make it from.")
     files = {"train": cfg.h5ad} | ({"test": cfg.test_h5ad} if cfg.test_h5ad else {})
-    taken = [Path(path).expanduser().resolve() for path in (*files.values(), cfg.train_df)]
+    taken = [Path(str(path)).expanduser().resolve() for path in (*files.values(), cfg.train_df)]
     if cfg.test_h5ad and (not cfg.test_df or Path(cfg.test_df).expanduser().resolve() in taken):
         raise fw.UsageError("With test_h5ad, set test_df to a new file for prepare_cells to write.")
     bar = tqdm(files.items(), "Reading cells", unit="file", disable=cfg.disable_tqdm)
-    tables = {part: read_obs(path, cfg.id_col) for part, path in bar}
+    tables = {part: read_obs(path, str(cfg.id_col)) for part, path in bar}
 
     train = tables["train"]
     for column in filter(None, [*listed(cfg.target_cols), cfg.group_col]):
@@ -31,7 +31,7 @@ def prepare(cfg: fw.Config) -> None:
     if "fold" not in train:
         train["fold"] = make_folds(cfg, train)
     if cfg.test_h5ad:
-        Path(cfg.test_df).expanduser().parent.mkdir(parents=True, exist_ok=True)
+        Path(str(cfg.test_df)).expanduser().parent.mkdir(parents=True, exist_ok=True)
         tables["test"].assign(h5ad=cfg.test_h5ad).to_csv(cfg.test_df, index=False)
     train.to_csv(cfg.train_df, index=False)
 

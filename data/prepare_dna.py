@@ -30,12 +30,12 @@ def prepare(cfg: fw.Config) -> None:
         if not cfg.test_df or full(cfg.test_df) in [full(path) for path in paths if path]:
             raise fw.UsageError("With test_sequences, set test_df to a new file for prepare_dna to write.")
         convert(cfg, cfg.test_sequences, cfg.test_df).to_csv(cfg.test_df, index=False)
-    table = convert(cfg, cfg.sequences, cfg.train_df)
+    table = convert(cfg, cfg.sequences, str(cfg.train_df))
     table.assign(fold=make_folds(cfg, table)).to_csv(cfg.train_df, index=False)
 
 
-def full(path: str) -> Path:
-    return Path(path).expanduser().resolve()
+def full(path: object) -> Path:
+    return Path(str(path)).expanduser().resolve()
 
 
 def convert(cfg: fw.Config, source: str, table_path: str) -> pd.DataFrame:
@@ -80,7 +80,7 @@ def with_chr(table: pd.DataFrame) -> pd.DataFrame:
 
 def read_chunks(cfg: fw.Config, source: str) -> Iterator[pd.DataFrame]:
     if FASTA.search(source):
-        records = read_fasta(source, cfg.id_col)
+        records = read_fasta(source, str(cfg.id_col))
         while chunk := list(itertools.islice(records, cfg.chunk_size)):
             yield pd.DataFrame(chunk)
         return

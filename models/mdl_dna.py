@@ -74,7 +74,8 @@ class Net(nn.Module):
 
     def paths(self, bases: Tensor) -> Tensor:
         """The standardised outputs of each path: (paths, batch, outputs)."""
-        x, means = bases, []
+        x = bases
+        means: list[Tensor] = []
         for block in self.backbone:
             x = block(F.max_pool1d(x, self.cfg.pool_size, ceil_mode=True) if means else x)
             means.append(x.float().mean(dim=2))  # they vary too little for half precision
