@@ -23,10 +23,9 @@ RECALL_SLACK = 0.02
 
 def main() -> None:
     cfg = load_config()  # puts the plug-ins on the path
-    from matching_electrons import matched_distances
-
     from centroid_electrons import centroids
     from ds_electrons import CustomDataset
+    from matching_electrons import matched_distances
 
     prepare_data(cfg)
     dataset = CustomDataset(read_tables(cfg).val, cfg, mode="val")

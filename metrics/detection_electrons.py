@@ -2,9 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from matching_electrons import average_precision, hits, matched_distances
 
 import foldwise as fw
+from matching_electrons import average_precision, hits, matched_distances
 
 
 def calc_metric(cfg: fw.Config, pp_out: pd.DataFrame, val_df: object, pre: str = "val") -> dict[str, float]:

@@ -4,8 +4,7 @@ from unittest import mock
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from pandas.testing import assert_frame_equal
 
 from foldwise.core.errors import UsageError
