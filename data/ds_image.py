@@ -26,7 +26,7 @@ class CustomDataset(Dataset):
         self.df, self.channels = df, cfg.in_chans
         self.height, self.width = np.broadcast_to(cfg.img_size, 2).tolist()
         self.aug = aug or (self.augmentation(cfg) if mode == "train" else None)
-        table = {"test": cfg.test_df, "val": cfg.val_df}.get(mode) or cfg.train_df
+        table: Any = {"test": cfg.test_df, "val": cfg.val_df}.get(mode) or cfg.train_df
         named = (mode == "test" and cfg.test_data_folder) or cfg.data_folder
         self.folder = Path(named) if named else Path(np.atleast_1d(table)[0]).parent
         self.files = (df[cfg.image_col].astype(str) + cfg.image_suffix).to_numpy(str)

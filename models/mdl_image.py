@@ -10,6 +10,9 @@ import foldwise as fw
 
 
 class Net(nn.Module):
+    pixel_mean: torch.Tensor
+    pixel_std: torch.Tensor
+
     def __init__(self, cfg: fw.Config, dataset: Any) -> None:
         super().__init__()
         self.cfg = cfg
@@ -18,13 +21,11 @@ class Net(nn.Module):
         fixed_size = getattr(timm.get_pretrained_cfg(cfg.backbone), "fixed_input_size", False)
         arguments = ({"img_size": (dataset.height, dataset.width)} if fixed_size else {}) | cfg.backbone_args
         pretrained = cfg.pretrained and not cfg.use_assets  # a finished run brings its own weights
-        self.backbone: Any = timm.create_model(
-            cfg.backbone, pretrained, num_classes=0, in_chans=cfg.in_chans, **arguments
-        )
-        self.head = nn.Linear(self.backbone.head_hidden_size, dataset.targets.shape[1])
+        backbone: Any = timm.create_model(cfg.backbone, pretrained, num_classes=0, in_chans=cfg.in_chans, **arguments)
+        self.backbone, self.head = backbone, nn.Linear(backbone.head_hidden_size, dataset.targets.shape[1])
 
         for name in ("mean", "std"):
-            values = torch.tensor(self.backbone.pretrained_cfg[name])
+            values = torch.tensor(backbone.pretrained_cfg[name])
             self.register_buffer(
                 f"pixel_{name}", (values if len(values) == cfg.in_chans else values.mean()).view(-1, 1, 1)
             )
