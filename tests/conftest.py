@@ -1,5 +1,6 @@
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,9 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     CUDA_VISIBLE_DEVICES="",
 )
+# A background shell job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+pytest.register_assert_rewrite("killing", "twins")
 
 
 @pytest.fixture(scope="session")

@@ -54,5 +54,5 @@ def kill_until_finished(project, store, ranks, seconds, rng, most):
 
     job.wait()
     assert_twins(run, project.run(f"twin{ranks}"))
-    assert store.contents() == on_disk(run.folder.parent)
+    assert {name for name, _ in store.contents().items() ^ on_disk(run.folder.parent).items()} == set()
     return kills

@@ -246,7 +246,7 @@ def test_without_neptune_the_run_goes_on_with_one_line(project):
     project.append("configs/cfg_toy.py", "import sys\nsys.modules['neptune'] = None\ncfg.neptune_project = 'team/toy'")
     outcome = project.train("-C", "cfg_toy")
     (line,) = [line for line in outcome.text.splitlines() if "neptune" in line]
-    assert "output/cfg_toy/fold0/log_seed1.jsonl" in line and "foldwise[neptune]" in line
+    assert "output/cfg_toy/fold0/log_seed1.jsonl" in line and "pip install neptune" in line
     assert project.run().result["steps"] == 14
 
 

@@ -26,7 +26,7 @@ def installed_trackers(cfg: Config, run: RunFolder) -> list[str]:
         if spec and spec.origin:  # a folder named wandb has a spec too
             found.append(name)
         else:
-            package = name if name == "tensorboard" else f"'foldwise[{name}]'"
+            package = "mlflow-skinny sqlalchemy alembic" if name == "mlflow" else name
             tell = warn if name in named else say
             tell(f"{name} is not installed (pip install {package}), so its logs go to {run.log}.")
     return found

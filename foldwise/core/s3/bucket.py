@@ -5,7 +5,6 @@ import hashlib
 import io
 import itertools
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -99,9 +98,10 @@ class Bucket:
     def check_writable(self) -> None:
         # Listing comes first: it names a missing bucket, which some stores create when it is written to.
         self._call("list_objects_v2", Prefix=self.settings.root, MaxKeys=1)
-        probe = f".write_check_{uuid.uuid4().hex}"
-        self.upload(probe, Snapshot.of_bytes(b"foldwise"))
-        self.delete(probe)
+        # One name for all, so that the next check removes what a killed one left. It is not read back, since
+        # another fold's check may have removed it by then.
+        self._call("put_object", Key=self.settings.root + ".write_check", Body=b"foldwise")
+        self.delete(".write_check")
 
     def listing(self, start: str = "") -> dict[str, Stored]:
         """The objects whose names start so."""
