@@ -25,7 +25,7 @@ def test_kills(project: Any, store: Store) -> None:
         most = KILLS - total["kills"]
         if not most:
             break
-        total += kill_until_finished(project, Store(store.client), ranks, 0.8 * seconds[ranks], rng, min(most, 12))
+        total += kill_until_finished(project, Store(store.client), ranks, 0.6 * seconds[ranks], rng, min(most, 12))
         runs[ranks] += 1
         shutil.rmtree(project / "output/exp")
         print(f"{dict(total)}; runs by ranks, all identical to their twins: {dict(runs)}", flush=True)

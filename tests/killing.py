@@ -15,11 +15,19 @@ FLAGS = [*EVERYTHING, "--save_steps", 2, "--eval_steps", 3, "--num_workers", 1, 
 DOING = {"forward": "training", "load_train": "training", "val": "evaluating", "load_val": "evaluating"}
 
 
+def start_traced(project, *flags, ranks):
+    project.write("trace", "")
+    return project.start(*FLAGS, *flags, ranks=ranks, env={"TOY_TRACE": "trace"})
+
+
+def wait_for_a_batch(project, job):
+    wait_until(lambda: (project / "trace").stat().st_size or job.processes[0].poll() is not None)
+
+
 def run_twin(project, ranks):
-    """Returns the seconds from the run's first file to its end."""
-    twin = f"twin{ranks}"
-    job = project.start(*FLAGS, "--name", twin, ranks=ranks)
-    wait_until((project / f"output/{twin}/fold0").exists)
+    """Returns the seconds from the run's first batch to its end."""
+    job = start_traced(project, "--name", f"twin{ranks}", ranks=ranks)
+    wait_for_a_batch(project, job)
     began = time.monotonic()
     job.wait()
     return time.monotonic() - began
@@ -29,12 +37,14 @@ def kill_until_finished(project, store, ranks, seconds, rng, most):
     """Send at most `most` SIGKILLs, each to one rank. Returns what the run was doing at each."""
     run, kills = project.run("exp", seed=1), Counter()
     while True:
-        project.write("trace", "")
-        job = project.start(*FLAGS, *store.flags(), ranks=ranks, env={"TOY_TRACE": "trace"})
+        job = start_traced(project, *store.flags(), ranks=ranks)
         if kills["kills"] >= most:
             break
-        # The bucket is checked right before the run's folder is opened.
-        wait_until(lambda job=job: "names no data" in job.output()[0])
+        # Most kills count from the first batch, or starting up would take nearly all of them.
+        if rng.random() < 0.2:
+            wait_until(lambda job=job: "names no data" in job.output()[0])
+        else:
+            wait_for_a_batch(project, job)
         time.sleep(rng.uniform(0, seconds))
         victim = rng.randrange(ranks)
         pids = [line["pid"] for line in read_trace(project) if line["rank"] == victim and line["where"] == "forward"]

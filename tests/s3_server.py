@@ -47,7 +47,8 @@ def s3_client():
         )
         with contextlib.suppress(client.exceptions.BucketAlreadyExists, client.exceptions.BucketAlreadyOwnedByYou):
             client.create_bucket(Bucket=BUCKET)
-        client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")  # a new SeaweedFS is slow with its first write
+        for number in range(8):  # a new SeaweedFS stalls for 13 s on one of its first writes
+            client.put_object(Bucket=BUCKET, Key=f"ready/{number}/probe", Body=b"ready")
         yield client
 
 
