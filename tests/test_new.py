@@ -91,3 +91,12 @@ def test_editors_see_the_same_public_names_as_programs():
     for_editors = {alias.name: node.module for node in imports for alias in node.names}
     assert sorted(for_editors) == foldwise.__all__
     assert all(getattr(foldwise, name).__module__.startswith(module) for name, module in for_editors.items())
+
+
+def test_a_closed_pipe_gives_no_traceback(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-u", "-m", "foldwise", "new", tmp_path]
+    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (141, b"")
