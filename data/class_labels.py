@@ -19,9 +19,10 @@ def find_classes(cfg: fw.Config) -> dict[str, list[Any]]:
     """Also saves them with the run, which then predicts without the training table."""
     if cfg.use_assets:
         return saved_classes(cfg)
-    table = pd.concat(fw.read_table(path, cfg.id_col) for path in listed(cfg.train_df))
+    targets = listed(cfg.target_cols)
+    table = pd.concat(fw.read_table(path, cfg.id_col, label_cols=targets) for path in listed(cfg.train_df))
     classes = {}
-    for target in listed(cfg.target_cols):
+    for target in targets:
         if target not in table:
             raise fw.UsageError(f"target_cols names {target}, but train_df has {', '.join(table.columns[:12])}.")
         classes[target] = pd.Categorical(table[target]).categories.tolist()

@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time", metavar="COL", help="folds in the order of this date or number, for fold_mode 'forward'")
     add("--seed", type=int, default=0, help="another seed gives other folds (0)")
     add("--bins", type=int, help="stratify numbers by this many quantiles (chosen from the data)")
-    add("--label-sep", metavar="SEP", help="what stands between several labels in one cell, such as ' '")
-    add("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read dates such as 01/02/2024")
+    add("--label-sep", "--label_sep", metavar="SEP", help="what stands between several labels in one cell, such as ' '")
+    add("--date-order", "--date_order", choices=["dmy", "mdy", "ymd"], help="how to read dates such as 01/02/2024")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, get_args, get_origin
@@ -19,6 +20,7 @@ MAX_NESTING = 20
 
 _BOOLEANS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off"), False)
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _SHORT = {"-C": "--config", "-h": "--help"}
 
 
@@ -67,8 +69,8 @@ def _check_size(key: str, text: str) -> None:
     if len(text) > MAX_LENGTH:
         raise UsageError(f"--{key} has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.")
     depth = 0
-    for character in text:
-        depth += (character in "[({") - (character in "])}")
+    for character in _QUOTED.sub("", text):  # a bracket in quotes closes nothing
+        depth = max(0, depth + (character in "[({") - (character in "])}"))
         if depth > MAX_NESTING:
             raise UsageError(f"--{key} is nested deeper than {MAX_NESTING} brackets.")
 
@@ -148,8 +150,10 @@ def _guess(text: str) -> Any:
         return text  # 007 is a name
     for number in (int, float):
         try:
-            return number(word) if "_" not in word else text
-        except ValueError:
+            value = number(word)
+            float(value)  # refuses an integer that no float holds
+            return value if "_" not in word else text
+        except (ValueError, OverflowError):
             continue
     if _is_bracketed(word):
         items = [_guess(_unquote(item)) if item[0] not in "'\"" else _unquote(item) for item in _items(word)]

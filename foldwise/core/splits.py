@@ -10,6 +10,7 @@ from foldwise.core.config import for_fold
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.metrics import find_metric
 from foldwise.core.options import Config, as_list
+from foldwise.core.plugins import submission_writer
 from foldwise.core.tables import read_table
 
 
@@ -59,7 +60,9 @@ def read_tables(cfg: Config) -> Tables:
     val = _read(cfg, "val_df") if cfg.val else None
     test = _read(cfg, "test_df") if cfg.test else None
     if cfg.create_submission and cfg.test and cfg.sample_submission:
-        _existing(cfg, "sample_submission")
+        sample = _existing(cfg, "sample_submission")
+        if cfg.train and cfg.rank == 0 and not submission_writer(cfg):
+            read_table(sample, as_text=True)  # so that damage is told before the training, and not after it
     if cfg.pretrained_weights and cfg.train:
         _existing(cfg, "pretrained_weights")
     if cfg.test and cfg.train_df and not cfg.test_df and cfg.config_overrides.get("test"):
@@ -94,7 +97,7 @@ def _existing(cfg: Config, key: str) -> str:
 def _read(cfg: Config, key: str) -> pd.DataFrame | None:
     if not getattr(cfg, key):
         return None
-    return read_table(_existing(cfg, key), cfg.id_col)
+    return read_table(_existing(cfg, key), cfg.id_col, label_cols=as_list(cfg.target_cols))
 
 
 def _folds(table: pd.DataFrame, key: str) -> pd.Series:

@@ -57,6 +57,8 @@ def _fill(cfg: Config, rows: pd.DataFrame, example: pd.Series, as_it_is: bool) -
     metric = find_metric(cfg.metric)
     wants = metric.wants if metric else None
     spelled = set(example.head(1000))
+    if name in rows and rows[name].isna().all() and pd.to_numeric(example.head(1000), errors="coerce").isna().all():
+        return pd.Series("", rows.index)  # a stored column of empty masks comes back as NaN
     if name in rows and (as_it_is or not pd.api.types.is_float_dtype(rows[name])):
         return rows[name]
     if name in rows:

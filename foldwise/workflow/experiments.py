@@ -185,7 +185,7 @@ class Experiment:
     def read_predictions(self, file: Path) -> pd.DataFrame:
         """A file that this experiment's postprocess made, with just the columns that are averaged."""
         id_col = self.options.id_col
-        table = read_table(file, id_col).drop(columns="fold", errors="ignore")
+        table = _read_written(file, id_col).drop(columns="fold", errors="ignore")
         if not table[id_col].is_unique:
             raise UsageError(f"{file} has several rows for one {id_col}, so it cannot be joined with others.")
         columns = None if self._has_own_readers else target_columns(table, self.options)
@@ -209,7 +209,7 @@ class Experiment:
         """The id, the predictions and `fold`: every validated row once, averaged over the seeds or for one."""
         id_col = str(self.options.id_col)
         if seed is None and self.stored_summary.get("rows") and (self.path / OOF).exists():
-            return read_table(self.path / OOF, id_col)
+            return _read_written(self.path / OOF, id_col)
         folds = {max(fold or 0, 0): self.fold_predictions(fold, "val", seed) for fold in self.by_fold}
         if len({frozenset(table.columns) for table in folds.values()}) > 1:
             raise UsageError(f"The folds of {self.path} predict different columns. Give them all the same classes.")
@@ -233,6 +233,13 @@ class Experiment:
             raise UsageError(f"The runs of {self.path} predicted different test tables. Run cv on all its folds again.")
         tables = ((run.fold, run.name, self.predictions(run, "test")) for run in self.runs)
         return average_runs(tables, str(self.options.id_col))
+
+
+def _read_written(file: Path, id_col: str | None) -> pd.DataFrame:
+    """In a column of texts, an empty mask and the class None are predictions, and no gaps."""
+    table = read_table(file, id_col)
+    texts = [name for name in table if pd.api.types.infer_dtype(table[name]) == "string" and table[name].hasnans]
+    return read_table(file, id_col, text_cols=texts) if texts else table
 
 
 def read_summary(path: Path) -> dict[str, Any]:

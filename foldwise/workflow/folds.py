@@ -60,7 +60,7 @@ def make_folds(
 
 def write_folds(table: str | Path, out: str | Path, k: int = 5, **options: Any) -> pd.DataFrame:
     """Copy a table file with the `fold` column of `make_folds`, and return the rows with their folds."""
-    with load_table(table, as_list(options.get("group"))) as loaded:
+    with load_table(table, as_list(options.get("group")), labels=as_list(options.get("stratify"))) as loaded:
         df = loaded.df
     if Path(out).exists() and Path(out).samefile(table):
         if "fold" in df:

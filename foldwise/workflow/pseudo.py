@@ -22,6 +22,7 @@ from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.predict import predict_runs
 
 RECORD, MARK = "pseudo.json", "is_pseudo"
+_KEEPS_TYPES = {"parquet": "parquet", "feather": "parquet", "jsonl": "jsonl"}  # CSV would turn lists into text
 
 
 @dataclass
@@ -62,7 +63,7 @@ def pseudo_label(
         joined = tables[source].assign(**{MARK: 0})
         if fold in predictions:
             joined = _with_labels(cfg, joined, unlabelled, predictions[fold], confidence)
-        suffix = "parquet" if format_of(source) in ("parquet", "feather") else "csv"  # which keeps lists in cells
+        suffix = _KEEPS_TYPES.get(format_of(source) or "", "csv")
         made[fold] = (out / f"train_{fold_name(fold)}.{suffix}", joined)
     written = [
         PseudoTable(path, fold, int((rows[MARK] == 0).sum()), int(rows[MARK].sum()), len(unlabelled))
@@ -105,7 +106,7 @@ def _training_table(cfg: Config, fold: int | None) -> str:
 
 
 def _read(path: str, cfg: Config) -> pd.DataFrame:
-    table = read_table(os.path.expanduser(path), cfg.id_col)
+    table = read_table(os.path.expanduser(path), cfg.id_col, label_cols=as_list(cfg.target_cols))
     if cfg.id_col not in table:
         raise UsageError(f"{path} has no column {cfg.id_col} (id_col). It has {first_few(table)}.")
     return table
@@ -175,6 +176,8 @@ def _with_labels(
             raise UsageError(f"--confidence needs probabilities, and {target} is predicted as an amount. Leave it out.")
     added = pd.DataFrame({name: unlabelled[name] for name in labelled if name in unlabelled} | new)
     kept = pd.DataFrame({name: labelled[name] for name in labelled} | known)
+    if kept[cfg.id_col].dtype != added[cfg.id_col].dtype:  # only one table's ids all look like numbers
+        kept, added = (rows.astype({cfg.id_col: str}) for rows in (kept, added))
     return pd.concat([kept, added[sure >= (confidence or 0)]], ignore_index=True)
 
 

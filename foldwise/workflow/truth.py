@@ -22,7 +22,7 @@ class Truth:
     def _read(self, key: str, path: str) -> pd.DataFrame:
         if not os.path.exists(path := os.path.expanduser(path)):
             raise UsageError(f"{key} is {path}, which does not exist. Run this in the competition folder.")
-        return read_table(path, self.cfg.id_col)
+        return read_table(path, self.cfg.id_col, label_cols=as_list(self.cfg.target_cols))
 
     @cached_property
     def table(self) -> pd.DataFrame:

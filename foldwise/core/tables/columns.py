@@ -5,16 +5,22 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, time
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables.layout import INDEX
 
 PLAIN_INT = re.compile(r"0|-?[1-9][0-9]{0,18}")
+# pandas takes these for missing values, but they name classes too: no disorder, North America.
+_CLASS_OR_GAP = ("None", "NA", "N/A", "n/a")
+
+_warn_once = cache(warn)  # a run reads its table several times
 
 
 @dataclass
@@ -29,6 +35,9 @@ class Table:
 
     def error(self, row: int, cause: str) -> UsageError:
         return UsageError(f"{self.path}, {self.place(row)}: {cause}")
+
+    def warn(self, row: int, cause: str) -> None:
+        _warn_once(str(self.error(row, cause)))
 
 
 def first_row(mask: pd.Series) -> int:
@@ -108,6 +117,15 @@ def as_folds(table: Table) -> pd.Series:
             "Folds are whole numbers from 0, or -1 for rows that are only trained on.",
         )
     return folds.astype("int64")
+
+
+def restore_labels(table: Table, spelled: pd.Series) -> None:
+    """Put back the classes that were read as missing. `spelled` is that column as the file has it."""
+    name, named = spelled.name, spelled.isin(_CLASS_OR_GAP)
+    if named.any():
+        table.df[name] = table.df[name].mask(named, spelled)
+        row = first_row(named)
+        table.warn(row, f"{spelled[row]!r} in {name} is taken as a class. If the label is missing, empty the cell.")
 
 
 def refuse_totals(table: Table) -> None:

@@ -1,6 +1,7 @@
-"""The formats whose cells have types: Parquet, Feather, JSON Lines and xlsx."""
+"""JSON Lines and xlsx, whose cells each have a type of their own."""
 
 import json
+import re
 import warnings
 from collections.abc import Collection
 from contextlib import closing
@@ -12,26 +13,12 @@ from foldwise.core.tables.columns import Table, cell_text
 from foldwise.core.tables.delimited import table_of
 from foldwise.core.tables.encoding import text_of
 from foldwise.core.tables.layout import HEAD_RECORDS, Record, extent, find_header
-from foldwise.core.tables.source import Source
+from foldwise.core.tables.source import Source, check_cells
 
 MAX_SHEET_CELLS = 50_000_000
+SHEET_ROWS = 1_048_576
 
-
-def read_arrow(source: Source, exact: Collection[str], verbatim: bool) -> Table:
-    arrow = import_extra("pyarrow", "tables")
-    reader = import_extra(f"pyarrow.{source.format}", "tables")
-    try:
-        stored = (
-            reader.ParquetFile(source.file).read() if source.format == "parquet" else reader.read_table(source.file)
-        )
-        df = stored.to_pandas()
-    except (arrow.ArrowException, OSError, ValueError) as error:
-        raise UsageError(f"{source.path} is damaged, or is not a {source.format} file: {error}") from None
-    df = df.reset_index(drop=all(name is None or name in df.columns for name in df.index.names))
-    for name, column in zip(stored.column_names, stored.columns, strict=True):
-        if (verbatim or name in exact) and name in df and column.null_count and arrow.types.is_integer(column.type):
-            df[name] = pd.array(column.to_pylist())  # as floats, long integers would be rounded
-    return Table(source.path, df)
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def read_json_lines(source: Source, exact: Collection[str], as_text: bool, verbatim: bool) -> Table:
@@ -47,12 +34,15 @@ def read_json_lines(source: Source, exact: Collection[str], as_text: bool, verba
                 raise UsageError(f"{source.path}, line {number}: not a whole JSON object ({found}).") from None
             if not isinstance(found, dict):
                 raise UsageError(f"{source.path}, line {number}: JSON Lines needs one object, {{...}}, a line.")
+            if _SURROGATE.search(line) and re.search("[\ud800-\udfff]", json.dumps(found, ensure_ascii=False)):
+                raise UsageError(f"{source.path}, line {number}: a text holds half of a character, such as \\ud83d.")
             if floats := [name for name in (found if as_text else exact) if isinstance(found.get(name), float)]:
                 spelled = json.loads(line, parse_float=str)
                 found |= {name: spelled[name] for name in floats}
             objects.append(found)
             lines.append(number)
     names = dict.fromkeys(name for found in objects for name in found)
+    check_cells(source.path, 8 * len(objects) * len(names))
     columns = {
         name: pd.Series([found.get(name) for found in objects], dtype=object if verbatim or name in exact else None)
         for name in names
@@ -75,7 +65,7 @@ def read_workbook(source: Source, exact: Collection[str], as_text: bool) -> Tabl
 
 def _filled_sheets(source: Source) -> dict[str, list[Record]]:
     openpyxl = import_extra("openpyxl", "tables")
-    sheets = {}
+    sheets, cells, characters = {}, 0, 0
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # about styles and extensions, which hold no data
@@ -89,8 +79,12 @@ def _filled_sheets(source: Source) -> dict[str, list[Record]]:
                 for row in sheet.iter_rows(values_only=True):
                     found.append(["" if cell is None else cell_text(cell) for cell in row])
                     width = max(width, len(row))
-                    if len(found) * width > MAX_SHEET_CELLS:
-                        raise UsageError(f"{source.path} spans more than {MAX_SHEET_CELLS:,} cells. Save it as CSV.")
+                    characters += sum(map(len, found[-1]))  # a workbook stores a repeated text once
+                    check_cells(source.path, characters)
+                    if cells + len(found) * width > MAX_SHEET_CELLS or len(found) > SHEET_ROWS:
+                        limits = f"{MAX_SHEET_CELLS:,} cells or {SHEET_ROWS:,} rows"
+                        raise UsageError(f"{source.path} spans more than {limits}. Save it as CSV.")
+                cells += len(found) * width
                 if any(map(extent, found)):
                     sheets[sheet.title] = [(at, row + [""] * (width - len(row))) for at, row in enumerate(found, 1)]
     except UsageError:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 
 import pandas as pd
 
-from foldwise.core.console import warn
 from foldwise.core.tables.columns import Table, first_row, is_text
 
 _SIGN, _EXPONENT, _GAP = "[-+\u2212]?", r"(?:[eE][-+]?\d+)?", "\u00a0\u202f'\u2019"
@@ -43,7 +42,7 @@ def read_local_numbers(table: Table, exact: Collection[str], reread: Callable[[l
             df[name] = _to_numbers(cells, thousands=",").reindex(df.index)
         elif _all(cells, _WITH_POINT) and cells.str.contains(",").any():
             row = first_row(cells.str.contains(","))
-            warn(str(table.error(row, f"{cells[row]!r} may be a number or a list, so {name} is read as text.")))
+            table.warn(row, f"{cells[row]!r} may be a number or a list, so {name} is read as text.")
         else:
             _warn_of_strays(table, name, cells)
 
@@ -82,4 +81,4 @@ def _warn_of_strays(table: Table, name: str, cells: pd.Series) -> None:
     strays = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").isna()
     if 0 < strays.sum() <= max(1, len(cells) // 100):
         row = first_row(strays)
-        warn(str(table.error(row, f"{cells[row][:40]!r} is not a number, so all of {name} is read as text.")))
+        table.warn(row, f"{cells[row][:40]!r} is not a number, so all of {name} is read as text.")

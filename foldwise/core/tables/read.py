@@ -7,23 +7,31 @@ from pathlib import Path
 import pandas as pd
 
 from foldwise.core.errors import UsageError
-from foldwise.core.tables.columns import Table, as_folds, as_ids, column_text, refuse_totals, tidy_names
+from foldwise.core.tables.columnar import read_arrow
+from foldwise.core.tables.columns import Table, as_folds, as_ids, column_text, refuse_totals, restore_labels, tidy_names
 from foldwise.core.tables.delimited import read_delimited
 from foldwise.core.tables.encoding import as_utf8
-from foldwise.core.tables.formats import read_arrow, read_json_lines, read_workbook
+from foldwise.core.tables.formats import read_json_lines, read_workbook
 from foldwise.core.tables.layout import INDEX
 from foldwise.core.tables.source import open_source
 
 
 def read_table(
-    path: str | Path, id_col: str | None = None, *, as_text: bool = False, text_cols: Sequence[str] = ()
+    path: str | Path,
+    id_col: str | None = None,
+    *,
+    as_text: bool = False,
+    text_cols: Sequence[str] = (),
+    label_cols: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Read a table as people save it, or raise a UsageError with the file, the line and the cause.
 
     `id_col` and `text_cols` keep their spelling: they are int64 where that loses nothing, and strings otherwise.
+    Where `label_cols` hold words, `None` and `NA` are words too, and not missing.
     A `fold` column holds integers. With `as_text`, every cell is the text that it is in the file.
     """
-    with load_table(path, [name for name in (id_col, *text_cols) if name], as_text=as_text) as table:
+    exact = [name for name in (id_col, *text_cols) if name]
+    with load_table(path, exact, as_text=as_text, labels=label_cols) as table:
         if "fold" in table.df and not as_text:
             table.df["fold"] = as_folds(table)
         return table.df
@@ -31,7 +39,12 @@ def read_table(
 
 @contextmanager
 def load_table(
-    path: str | Path, exact: Sequence[str] = (), *, as_text: bool = False, verbatim: bool = False
+    path: str | Path,
+    exact: Sequence[str] = (),
+    *,
+    as_text: bool = False,
+    verbatim: bool = False,
+    labels: Sequence[str] = (),
 ) -> Iterator[Table]:
     """The rows with any folds unchecked. `verbatim` infers no types: cells are text, unless the format has types."""
     with ExitStack() as stack:
@@ -56,4 +69,9 @@ def load_table(
                 df[name] = column_text(df[name])
             if not as_text:
                 df[name] = as_ids(df[name])
+        words = [name for name in labels if name in df and pd.api.types.infer_dtype(df[name]) == "string"]
+        if table.is_text and (gapped := [name for name in words if df[name].hasnans]):
+            with load_table(path, gapped) as again:
+                for name in gapped:
+                    restore_labels(table, again.df[name])
         yield table

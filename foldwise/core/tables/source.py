@@ -17,6 +17,9 @@ from foldwise.core.errors import UsageError, did_you_mean, first_few
 # An archive may unpack to the larger of these. Real tables shrink 3 to 20 times.
 ALWAYS_UNPACKED_BYTES = 512 * 2**20
 MAX_UNPACKED_RATIO = 200
+# And a table's cells may fill the larger of these in memory. A Parquet file of mostly zeros shrinks 500 times.
+ALWAYS_CELL_BYTES = 4 * 2**30
+MAX_CELLS_RATIO = 1000
 
 BLOCK_BYTES = 2**19
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
@@ -137,9 +140,17 @@ def _only_table(path: Path, archive: zipfile.ZipFile) -> str:
 
 
 def _check_size(path: Path, unpacked: int) -> None:
-    limit = max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO * path.stat().st_size)
-    if unpacked > limit:
+    _refuse_over(path, unpacked, ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO, "unpack it yourself")
+
+
+def check_cells(path: Path, size: int) -> None:
+    """For formats that store a repeated or missing cell in next to no bytes."""
+    _refuse_over(path, size, ALWAYS_CELL_BYTES, MAX_CELLS_RATIO, "save it as CSV, or as Feather without compression")
+
+
+def _refuse_over(path: Path, size: int, always: int, ratio: int, way_out: str) -> None:
+    if size > always and size > (limit := max(always, ratio * path.stat().st_size)):
         raise UsageError(
-            f"{path} unpacks to more than {limit // 2**20} MiB, the limit for an archive of its size. "
-            "If you trust it, unpack it yourself."
+            f"{path} unpacks to more than {limit // 2**20:,} MiB, the limit for a file of its size. "
+            f"If you trust it, {way_out}."
         )

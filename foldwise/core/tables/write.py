@@ -10,6 +10,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +19,19 @@ import pandas as pd
 from foldwise.core.errors import UsageError, import_extra
 from foldwise.core.files import atomic
 from foldwise.core.tables.columns import cell_text, to_json
+from foldwise.core.tables.formats import SHEET_ROWS
 from foldwise.core.tables.source import COMPRESSIONS, format_of
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+_SHEET_COLUMNS, _CELL_CHARACTERS = 16_384, 32_767
 
 
 def write_table(df: pd.DataFrame, path: str | Path, *, for_spreadsheet: bool = False, separator: str = ",") -> None:
     """Write without the index. `for_spreadsheet` puts a ' before any text in a CSV or TSV that would be a formula."""
     path = Path(path)
     format = writable_format(path)
-    with atomic(path) as partial:
+    with _told_plainly(path), atomic(path) as partial:
         if format == "xlsx":
             _write_workbook(df, partial, path)
         elif format in ("parquet", "feather"):
@@ -43,7 +45,7 @@ def write_table(df: pd.DataFrame, path: str | Path, *, for_spreadsheet: bool = F
             df = df.map(_defused).rename(columns=_defused) if for_spreadsheet else df
             with _open_text(partial, path) as file:
                 separator = "\t" if format == "tsv" else separator
-                df.to_csv(file, sep=separator, index=False, lineterminator="\n", quoting=_quoting(df))
+                df.to_csv(file, sep=separator, index=False, lineterminator="\n", quoting=_quoting(df, path))
 
 
 def writable_format(path: Path) -> str:
@@ -55,16 +57,27 @@ def writable_format(path: Path) -> str:
     return format
 
 
+@contextmanager
+def _told_plainly(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+
+
 def _defused(cell: Any) -> Any:
-    risky = isinstance(cell, str) and _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)
+    text = "" if isinstance(cell, Number) else str(cell)  # a path is written as text too
+    risky = _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
     return f"'{cell}" if risky else cell
 
 
-def _quoting(df: pd.DataFrame) -> int:
-    """Python before 3.13 leaves a lone CR unquoted, and it would then end the row."""
-    texts = (column for _, column in df.items() if column.dtype.kind == "O")
-    has_return = any(isinstance(cell, str) and "\r" in cell for column in texts for cell in column.to_numpy())
-    return csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
+def _quoting(df: pd.DataFrame, path: Path) -> int:
+    """Python before 3.13 leaves a lone CR unquoted, and it would then end the row. No quoting saves a NUL."""
+    cells = (cell for _, column in df.items() if column.dtype.kind == "O" for cell in column.to_numpy())
+    odd = [cell for cell in cells if isinstance(cell, str) and ("\r" in cell or "\0" in cell)]
+    if text := next((cell for cell in odd if "\0" in cell), None):
+        raise UsageError(f"{path} cannot hold the NUL character in {text[:40]!r}. Write JSON Lines or Parquet.")
+    return csv.QUOTE_NONNUMERIC if odd else csv.QUOTE_MINIMAL
 
 
 @contextmanager
@@ -100,7 +113,7 @@ def _write_arrow(df: pd.DataFrame, partial: Path, path: Path, format: str) -> No
 
 def _write_workbook(df: pd.DataFrame, partial: Path, path: Path) -> None:
     openpyxl = import_extra("openpyxl", "tables")
-    if len(df) >= _SHEET_ROWS or df.shape[1] > _SHEET_COLUMNS:
+    if len(df) >= SHEET_ROWS or df.shape[1] > _SHEET_COLUMNS:
         raise UsageError(f"{path} cannot hold {len(df):,} rows of {df.shape[1]:,} columns. Write CSV or Parquet.")
     book = openpyxl.Workbook()
     for line, row in enumerate([tuple(map(str, df.columns)), *_plain_rows(df)], 1):
@@ -109,7 +122,7 @@ def _write_workbook(df: pd.DataFrame, partial: Path, path: Path) -> None:
                 continue
             text = cell_text(value)
             if len(text) > _CELL_CHARACTERS or re.search(r"[\x00-\x08\x0b-\x1f]", text):
-                raise UsageError(f"{path} cannot hold the text {text[:40]!r} as it is. Write CSV or Parquet.")
+                raise UsageError(f"{path} cannot hold the text {text[:40]!r} as it is. Write JSON Lines or Parquet.")
             cell = book.active.cell(line, column, value if isinstance(value, bool) else text)
             # The type is set here, for openpyxl would round floats to 16 digits and take "=..." for a formula.
             if not isinstance(value, bool):
