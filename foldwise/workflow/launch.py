@@ -2,15 +2,13 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,7 @@ from foldwise.core.config import OVERRIDES_FILE, STATUS_FILE
 from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, UsageError
 from foldwise.core.files import read_json
 from foldwise.workflow.devices import Slot
+from foldwise.workflow.scratch import lifeline, private_folder
 from foldwise.workflow.source import Source
 
 _SECONDS_TO_END_AT_ONCE = 35  # torchrun gives its ranks 30
@@ -40,6 +39,7 @@ class Job:
         self.attempts = 0
         self._process: subprocess.Popen[bytes] | None = None
         self._log_start = 0
+        self._cleanup = ExitStack()
 
     def wanted(self) -> bool:
         """Asked by `run_jobs` just before each start. A subclass may pass."""
@@ -49,7 +49,7 @@ class Job:
         slot = slot or Slot()
         overrides = {**self.source.overrides, **self.overrides} | ({"gpu": 0} if slot.gpus else {})
         text = json.dumps(overrides | ({"disable_tqdm": True} if self.log else {}), default=_plain)
-        self._private = Path(tempfile.mkdtemp(prefix="foldwise-job-"))  # overrides may hold secrets
+        self._private = self._cleanup.enter_context(private_folder("job"))  # overrides may hold secrets
         (self._private / "overrides.json").write_text(text, encoding="utf-8")
         files = {OVERRIDES_FILE: self._private / "overrides.json", STATUS_FILE: self._private / "status.json"}
         environment = os.environ | slot.environment() | self.env | {name: str(file) for name, file in files.items()}
@@ -63,7 +63,13 @@ class Job:
         with self._open_log() as output:
             # In a session of its own, so that a Ctrl-C reaches it once, through `stop_jobs`.
             self._process = subprocess.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                pass_fds=[lifeline()[1]],
             )
         return self
 
@@ -83,7 +89,7 @@ class Job:
             self._process = None
             told = self._private / "status.json"
             cause = read_json(told) if code and told.exists() else {}
-            shutil.rmtree(self._private, ignore_errors=True)
+            self._cleanup.close()
             self.status = cause.get("status", code)
             if code:
                 last_words = f"killed by signal {-code}" if code < 0 else self.output().strip().rpartition("\n")[2]

@@ -3,7 +3,6 @@
 import math
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ from foldwise.workflow.experiments import Experiment, Run
 from foldwise.workflow.launch import Job, run_jobs
 from foldwise.workflow.members import read_outside_test
 from foldwise.workflow.recipe import Blend, is_blend
+from foldwise.workflow.scratch import private_folder
 from foldwise.workflow.settings import THROWAWAY, sample_settings
 from foldwise.workflow.source import Source
 
@@ -170,7 +170,7 @@ def _run(
         count = sum(other.status == 0 for other in jobs)
         say(f"[{count}/{len(jobs)}] {job.experiment.options.name}, {job.run.name}: {len(job.table):,} rows")
 
-    with tempfile.TemporaryDirectory(prefix="foldwise-predict-") as temporary:
+    with private_folder("predict") as temporary:
         for experiment in experiments:
             cfg = experiment.config()
             has_writer = submission_writer(cfg) is not None
@@ -181,7 +181,7 @@ def _run(
                 overrides["pretrained"] = False
             overrides |= {key: value for key, value in values.items() if key in vars(cfg)}
             for run in experiment.runs:
-                jobs.append(_Prediction(experiment, run, Path(temporary, str(len(jobs))), overrides))
+                jobs.append(_Prediction(experiment, run, temporary / str(len(jobs)), overrides))
         run_jobs(jobs, slots, ended=ended)
     return jobs
 

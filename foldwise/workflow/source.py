@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from foldwise.core.plugins import search_path
 from foldwise.core.run_folder import RunFolder
 from foldwise.core.secrets import MASK, masked
 from foldwise.core.sources import all_sources, place_of
+from foldwise.workflow.scratch import private_folder
 
 _PATHS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights", "output_dir")
 
@@ -66,8 +66,7 @@ def frozen(cfg: Config) -> Iterator[Source]:
     root = cfg.project_dir
     if not (root / "train.py").is_file():
         raise UsageError(f"There is no train.py in {root}. Run this in a competition folder.")
-    with tempfile.TemporaryDirectory(prefix="foldwise-source-") as temporary:
-        copy = Path(temporary).resolve()
+    with private_folder("source") as copy:
         flat = [file for folder in search_path(root) for file in folder.glob("*.py") if file.is_file()]
         folders: set[Path] = set()
         for file in [*flat, *all_sources(cfg)]:
