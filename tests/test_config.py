@@ -143,6 +143,49 @@ def test_configs_say_off_in_many_ways(project, load, off):
     assert cfg.data_sample <= 0
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("schedule='Cosine', metric_mode='minimize'", {"schedule": "cosine", "metric_mode": "min"}),
+        ("schedule='none', val_df='None'", {"schedule": "constant", "val_df": None}),
+        ("gpu='1', lr='1e-4', grad_norm_type='inf'", {"gpu": 1, "lr": 1e-4, "grad_norm_type": np.inf}),
+        ("name='10', tags='007'", {"name": "10", "tags": ["007"]}),
+        ("max_steps=-1, eval_epochs=np.inf, fold=-1", {"max_steps": 0, "eval_epochs": 0, "fold": -1}),
+        ("adv_lr=None, num_cycles=False, eval_train_epochs=0", {"adv_lr": 1e-3, "num_cycles": 0.5}),
+        ("adv_lr=0, sgd_momentum=None", {"adv_lr": 0, "sgd_momentum": 0}),
+        ("pretrained_weights=[], rename_weights={}", {"pretrained_weights": None, "rename_weights": None}),
+        ("mixed_precision='bf16'", {"mixed_precision": True, "amp_dtype": "bf16"}),
+        ("amp_dtype=torch.float16, resume=True", {"amp_dtype": "fp16", "resume": "auto"}),
+        ("log_level=30", {"log_level": "warning"}),
+        ("test=True, train_df='a.csv'", {"test": False}),
+        ("test=True", {"test": True}),
+        ("epochs=0, pretrained_weights='a.pth'", {"train": False}),
+        ("optimizer='SGD', optim_betas=(0.9, 0.99)", {"optim_betas": None}),
+        ("lr=None", "lr takes a number"),
+        ("batch_size=0", "batch_size takes a whole number"),
+        ("num_workers=-1", "num_workers takes a whole number"),
+        ("early_stopping=True", "early_stopping takes a whole number"),
+        ("schedule='OneCycle'", "not 'OneCycle'"),
+    ],
+)
+def test_other_spellings_count_where_their_meaning_is_plain(project, load, written, meant):
+    start = "import types, torch, numpy as np\ncfg = types.SimpleNamespace(dataset='ds_toy', model='mdl_toy', "
+    project.write("configs/cfg_old.py", f"{start}{written})")
+    if isinstance(meant, str):
+        with pytest.raises(UsageError, match=meant):
+            load(name="cfg_old")
+    else:
+        assert meant.items() <= vars(load(name="cfg_old")).items()
+
+
+def test_keys_that_another_script_reads_differently_get_a_warning(project, load, capsys):
+    project.append("configs/cfg_own.py", "cfg.warmup, cfg.use_ema, cfg.ema_decay = 500, False, 0.99")
+    load()
+    assert [line.split()[1] for line in capsys.readouterr().err.splitlines()] == ["warmup", "use_ema"]
+    load("--warmup", "1", "--use_ema")
+    assert capsys.readouterr().err == ""
+
+
 @pytest.mark.parametrize("name", ["cfg_own", "cfg_own.py", "configs/cfg_own.py"])
 def test_a_config_is_named_in_three_ways(load, name):
     assert (load(name=name).name, load(name=name).output_dir) == ("cfg_own", "output/cfg_own")

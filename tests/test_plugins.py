@@ -15,79 +15,6 @@ TOY = ["-C", "cfg_toy"]
 TRACE = {"TOY_TRACE": "trace"}
 
 
-def test_an_existing_solution_trains_unmodified(project):
-    """A chain of configs, a groupby as df, several rows an item, own collation, metrics/, and submission.py."""
-    project.train(*TOY, "--name", "makes_the_tables")
-    project.write(
-        "configs/default_config.py",
-        """
-        from types import SimpleNamespace
-        basic_cfg = SimpleNamespace(id_col="", device="cuda", local_rank=0, pretrained_weights=False, data_sample=-1)
-        basic_cfg.neptune_project, basic_cfg.neptune_connection_mode, basic_cfg.lr = False, "async", 0.1
-        """,
-    )
-    project.write(
-        "configs/cfg_1.py",
-        """
-        from default_config import basic_cfg
-        cfg = basic_cfg
-        cfg.dataset, cfg.model, cfg.metric = "ds_1", "mdl_1", "default_metric"
-        cfg.train_df, cfg.test_df = "input/sample_toy/train_df.csv", "input/sample_toy/test_df.csv"
-        cfg.create_submission, cfg.batch_size, cfg.drop_last = True, 2, False
-        """,
-    )
-    project.write("configs/cfg_2.py", "import configs.cfg_1\ncfg = configs.cfg_1.cfg\ncfg.epochs = 2")
-    project.write(
-        "data/ds_1.py",
-        """
-        import torch
-        class CustomDataset(torch.utils.data.Dataset):
-            def __init__(self, df, cfg, aug, mode="train"):
-                self.df = df.groupby("w")
-                self.keys = list(self.df.groups)
-            def __len__(self):
-                return len(self.keys)
-            def __getitem__(self, index):
-                return torch.tensor(self.df.get_group(self.keys[index])[["a"]].to_numpy("float32"))
-        tr_collate_fn = val_collate_fn = torch.cat
-        def batch_to_device(batch, device):
-            return {"input": batch.to(device)}
-        """,
-    )
-    project.write(
-        "models/mdl_1.py",
-        """
-        import torch
-        class Net(torch.nn.Linear):
-            def __init__(self, cfg, dataset):
-                super().__init__(1, len(dataset))
-            def forward(self, batch):
-                logits = super().forward(batch["input"])
-                return {"loss": logits.square().mean()} if self.training else {"logits": logits}
-        """,
-    )
-    project.write(
-        "metrics/default_metric.py",
-        """
-        def calc_metric(cfg, pp_out, val_df, pre="val"):
-            cfg.neptune_run[f"{pre}/rows/"].log(len(pp_out["logits"]), step=cfg.curr_step)
-            return {"score": len(pp_out["logits"]) / val_df.size().sum(), "note": "text"}
-        """,
-    )
-    project.write(
-        "submission.py",
-        """
-        def create_submission(cfg, results, dataset, pre):
-            open(f"{pre}.txt", "w").write(str(tuple(results["logits"].shape)))
-        """,
-    )
-    project.train("-C", "cfg_2", "--fold", 0, ranks=2)
-    run = project.run("cfg_2")
-    assert (run.result["score"], run.result["val_loss"]) == (1, None)
-    assert [(line["step"], line["val/rows"]) for line in run.log if "val/rows" in line] == [(3, 14), (6, 14)]
-    assert (project / "test.txt").read_text() == "(9, 3)"
-
-
 def test_the_runs_values_are_on_cfg_before_anything_is_built(project):
     project.append(
         "data/ds_toy.py",
@@ -123,10 +50,35 @@ def test_workers_that_do_not_fork_give_the_same_run(project, tmp_path, method):
     project.root = project.root.rename(tmp_path / "a folder é")
     project.append("configs/cfg_toy.py", "class Flip:\n    pass\ncfg.train_aug = Flip()")
     project.append("utils.py", f"import multiprocessing\nmultiprocessing.set_start_method({method!r}, force=True)")
+    project.write("models/utils.py", "raise ImportError('a new worker must find the utils.py beside train.py')")
+    project.append(
+        "data/ds_toy.py",
+        """
+        import sys
+        def tr_collate_fn(items):
+            print(sys.modules["__main__"].__name__, flush=True)  # __mp_main__ where train.py was imported anew
+            return torch.utils.data.default_collate(items)
+        """,
+    )
     flags = [*TOY, "--noise", 0.3, "--val", False, "--test", False]
     project.train(*flags, "--name", "plain")
-    assert project.train(*flags, "--num_workers", 1, cold=True).stderr == ""
+    outcome = project.train(*flags, "--num_workers", 1, cold=True)
+    assert (outcome.stderr, outcome.stdout.count("__mp_main__")) == ("", 14)
     assert largest_difference(project.run().weights(), project.run("plain").weights()) == 0
+
+
+def test_training_needs_no_call_that_only_linux_or_unix_has(project):
+    project.write(
+        "elsewhere.py",
+        """
+        import os, signal, sys
+        del os.sched_getaffinity, os.setpgid, signal.sigwaitinfo, signal.pthread_sigmask, signal.SIGKILL, signal.SIGHUP
+        sys.modules.update(fcntl=None, resource=None, termios=None)
+        """,
+    )
+    project.write("train.py", "import elsewhere\n" + (project / "train.py").read_text())
+    assert project.train(*TOY, "--num_workers", 1, ranks=2).stderr == ""
+    assert project.run().result["steps"] == 8
 
 
 def test_workers_keep_to_one_thread_while_training_uses_more(project):

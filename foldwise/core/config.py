@@ -16,6 +16,7 @@ from foldwise.core.flags import as_type_of, parse_value, split_flags
 from foldwise.core.help import help_text
 from foldwise.core.options import OPTIONS, RUN_VALUES, Config, as_list
 from foldwise.core.prepare import use_sample
+from foldwise.core.spellings import respelled
 
 # Names a JSON object of overrides, for a program that starts train.py. Flags win over it.
 OVERRIDES_FILE = "FOLDWISE_OVERRIDES_FILE"
@@ -47,6 +48,7 @@ def load_config(
     use_sample(cfg)
     _derive(cfg)
     _check_together(cfg)
+    _mind_other_meanings(cfg)
     return cfg
 
 
@@ -73,11 +75,12 @@ def _import_config(name: str | None, root: Path) -> Config:
     if not hasattr(source, "__dict__"):
         raise UsageError(f"{file} must define cfg, a foldwise.Config or a SimpleNamespace.")
 
-    values = {key: value for key, value in vars(source).items() if not key.startswith("__")}
+    keys = dict.fromkeys([*vars(source), *dir(source)])  # dir() adds what its class, or a base class, holds
+    values = {key: getattr(source, key) for key in keys if not key.startswith("__")}
     for key in values.keys() - OPTIONS.keys() - RUN_VALUES:
         if near := _nearly_an_option(key):
             warn(f"{file.name} sets {key}, which is no option of the engine. Did you mean {near}?")
-    cfg = Config(**values)
+    cfg = Config(**respelled(values))
     cfg.project_dir, cfg.config_file, cfg.device = root, file, "cpu"
     cfg.rank, cfg.local_rank, cfg.world_size, cfg.distributed = 0, 0, 1, False
     cfg.curr_epoch, cfg.curr_step, cfg.curr_stage, cfg.use_assets = 0, 0, "train", False
@@ -115,7 +118,10 @@ def _derive(cfg: Config) -> None:
     cfg.batch_size_val = cfg.batch_size_val or cfg.batch_size
     cfg.batch_size_test = cfg.batch_size_test or cfg.batch_size_val
     cfg.amp_wanted = cfg.mixed_precision
-    if cfg.test is None:
+    if cfg.pretrained_weights and not (cfg.epochs or cfg.max_steps):
+        cfg.train = False
+    # Shared defaults often turn on every stage. Only a run with no tables at all has a test stage without one.
+    if cfg.test is None or (cfg.test and cfg.train_df and "test" not in cfg.config_overrides):
         cfg.test = bool(cfg.test_df)
     if cfg.create_submission is None:
         cfg.create_submission = bool(cfg.sample_submission and cfg.test)
@@ -143,6 +149,19 @@ def _check_together(cfg: Config) -> None:
     for message, made in mistakes.items():
         if made:
             raise UsageError(message)
+
+
+def _mind_other_meanings(cfg: Config) -> None:
+    """Where another train.py would have read the same keys differently."""
+    if cfg.train and not cfg.max_steps and cfg.warmup > cfg.epochs:
+        warn(f"warmup counts epochs, so {cfg.warmup:g} outlasts the run's {cfg.epochs}.")
+    for switch in ("ema", "use_ema"):
+        if cfg.ema_decay and not getattr(cfg, switch, True):
+            warn(f"{switch} is no option of the engine, and ema_decay turns the average on. For none, set it to 0.")
+    for key in ("optim_betas", "optim_eps"):  # shared defaults hold them for Adam
+        if cfg.optimizer.lower().split("_")[0] == "sgd" and getattr(cfg, key) and key not in cfg.config_overrides:
+            warn(f"SGD takes no {key}, so it is left out.")
+            setattr(cfg, key, None)
 
 
 def derive_accumulation(cfg: Config) -> None:

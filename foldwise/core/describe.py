@@ -8,7 +8,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,19 @@ def describe(value: Any, depth: int = 0) -> Any:
     if _is_users(type(value)) or type(value).__repr__ is object.__repr__ or type(value).__module__ == "types":
         public = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
         return {"class": _describe_code(type(value)), **inner(public)}
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    own = [inner(transform) for transform in _own_transforms(value)]
+    return [text, *own] if own else text
+
+
+def _own_transforms(pipeline: Any) -> Iterator[Any]:
+    """The user's steps in a library's Compose, whose repr does not show their code."""
+    transforms = getattr(pipeline, "transforms", None)
+    for transform in transforms if isinstance(transforms, list | tuple) else ():
+        if _is_users(transform if inspect.isroutine(transform) else type(transform)):
+            yield transform
+        else:
+            yield from _own_transforms(transform)
 
 
 def _is_users(code: Any) -> bool:

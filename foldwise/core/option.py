@@ -45,15 +45,18 @@ class Option:
             words += f" from {self.minimum}" + ("" if self.maximum is None else f" to {self.maximum}")
         return words
 
+    @property
+    def can_be_off(self) -> bool:
+        return NoneType in self.kinds or bool in self.kinds or self.off is not None or self.default == 0
+
     def check(self, value: Any) -> Any:
         """The value in the option's own type, or a UsageError."""
         if hasattr(value, "tolist"):  # numpy and pandas values
             value = value.tolist()
-        if self._says_off(value):
+        if self.can_be_off and self.says_off(value):
             if NoneType in self.kinds:
                 return None
-            if self.off is not None or bool in self.kinds or self.default == 0:
-                return self.kinds[0]() if self.off is None else self.off
+            return self.kinds[0]() if self.off is None else self.off
         for kind in self.kinds:
             try:
                 return self._convert(value, kind)
@@ -62,7 +65,7 @@ class Option:
         hint = did_you_mean(value, self.choices) if isinstance(value, str) else ""
         raise UsageError(f"{self.name} takes {self.takes}, not {masked(value, self.name)!r}.{hint}")
 
-    def _says_off(self, value: Any) -> bool:
+    def says_off(self, value: Any) -> bool:
         if isinstance(value, bool):
             return not value and bool not in self.kinds
         if isinstance(value, int | float):

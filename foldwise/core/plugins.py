@@ -37,7 +37,8 @@ class _FromSource(machinery.SourceFileLoader):
 
 
 def search_path(root: Path) -> list[Path]:
-    return [*(root / folder for folder in FOLDERS), root, root / "metrics"]
+    """The root comes first, so that a models/utils.py does not hide utils.py."""
+    return [root, *(root / folder for folder in FOLDERS), root / "metrics"]
 
 
 def use_project(root: Path, config_folder: Path) -> None:

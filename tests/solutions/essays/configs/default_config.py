@@ -1,0 +1,33 @@
+import logging
+from types import SimpleNamespace
+
+basic_cfg = SimpleNamespace(
+    train=True,
+    val=True,
+    test=True,
+    val_df="",
+    test_df="",
+    gpu="0",
+    seed=None,
+    fold=0,
+    backbone="",
+    tokenizer=None,
+    max_length=512,
+    pretrained_weights=False,
+    post_process_pipeline=None,
+    optimizer="AdamW",
+    schedule="Linear",
+    warmup=None,
+    num_cycles=None,
+    clip_grad=-1,
+    eval_steps=-1,
+    layer_decay=None,
+    mixed_precision="no",
+    awp=0,
+    adv_param=None,
+    ema_decay=None,
+    log_level=logging.INFO,
+    neptune_project=False,
+    neptune_connection_mode="debug",
+    tags=[],
+)
