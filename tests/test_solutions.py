@@ -164,6 +164,7 @@ def test_a_stream_with_predictions_goes_through_cv(project):
     table[50:][["pump", "heat", "noise"]].to_csv(project / "input/test.csv", index=False)
     test[["pump"]].assign(action="keep").to_csv(project / "input/sample_submission.csv", index=False)
 
+    project.write("submission.py", "raise SystemExit('a script to be run by hand')")
     project.foldwise("cv", "-C", "cfg_1")
     heads = np.concatenate([project.run("cfg_1", f"fold{k}").weights()["head.weight"] for k in (0, 1)])
     held_out = expit((train[["heat", "noise"]].to_numpy() * heads[train.fold]).sum(axis=1))

@@ -118,7 +118,7 @@ def _derive(cfg: Config) -> None:
     cfg.batch_size_val = cfg.batch_size_val or cfg.batch_size
     cfg.batch_size_test = cfg.batch_size_test or cfg.batch_size_val
     cfg.amp_wanted = cfg.mixed_precision
-    if cfg.pretrained_weights and not (cfg.epochs or cfg.max_steps):
+    if cfg.pretrained_weights and not (cfg.epochs or cfg.max_steps) and "train" not in cfg.config_overrides:
         cfg.train = False
     # Shared defaults often turn on every stage. Only a run with no tables at all has a test stage without one.
     if cfg.test is None or (cfg.test and cfg.train_df and "test" not in cfg.config_overrides):

@@ -136,6 +136,7 @@ def submission_writer(cfg: Config) -> Callable[..., Any] | None:
     """The older `create_submission`, from the postprocess module or a top-level submission.py."""
     writer = getattr(import_plugin(cfg, "post_process_pipeline"), "create_submission", None)
     file = cfg.project_dir / "submission.py"
-    if writer is None and file.is_file():
+    # A script of that name that is meant to be run on its own must not be imported.
+    if writer is None and file.is_file() and b"create_submission" in file.read_bytes():
         return getattr(import_file("submission", file), "create_submission", None)
     return writer
