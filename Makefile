@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GUARANTEES := cuda update evaluation resume faults streams stopping secrets
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-gpu lint docs
 
 demo: .venv/.installed
 	$(BIN)/torchrun --standalone train.py -C cfg_digits --fold 0
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+# With the machine's own Python and torch. pip runs only if something is missing.
+test-gpu:
+	@$(PYTHON) -c "import torch; torch.cuda.is_available() or exit('torch finds no GPU.')"
+	$(PYTHON) -c "import cv2, pandas, psutil, pynvml, sklearn, tensorboard, timm, transformers, xdist" 2>/dev/null \
+		|| $(PYTHON) -m pip install -q -r requirements.txt psutil pytest-xdist transformers
+	FOLDWISE_TEST_GPUS=$$($(PYTHON) -c "import torch; print(torch.cuda.device_count())") PYTHONPATH="$(CURDIR):$$PYTHONPATH" \
+		$(PYTHON) -m pytest -q -n auto --maxprocesses 12 $(GUARANTEES:%=tests/test_%.py)
+	$(PYTHON) benchmarks/speed/compare.py --rounds 5 --compile tuned foldwise
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -55,7 +55,7 @@ def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict
     if cfg.distributed:
         model = NativeDDP(net, find_unused_parameters=cfg.find_unused_parameters, gradient_as_bucket_view=True)
     gradient = fw.Accumulator(cfg, net, model)
-    forward = torch.compile(model) if cfg.compile_model else model
+    forward = torch.compile(model, mode=cfg.compile_mode) if cfg.compile_model else model
 
     ema = fw.EMA(net, cfg.ema_decay)
     progress = fw.Progress(cfg)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Project
+from harness import GPUS, ROOT, Project
 
 os.environ.update(
     OMP_NUM_THREADS="1",
@@ -18,8 +18,10 @@ os.environ.update(
     NO_ALBUMENTATIONS_UPDATE="1",
     WANDB_ERROR_REPORTING="false",
     HF_HUB_OFFLINE="1",
-    CUDA_VISIBLE_DEVICES="",
+    PYTORCH_NVML_BASED_CUDA_CHECK="1",  # asking CUDA itself would spoil the warm server for forks
 )
+if not GPUS:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # A background shell job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("killing", "twins")

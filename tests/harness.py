@@ -12,9 +12,17 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 TOY = Path(__file__).parent / "toy"
-TIMEOUT = 600
+TIMEOUT = int(os.environ.get("FOLDWISE_TEST_SECONDS", 600))
+GPUS = int(os.environ.get("FOLDWISE_TEST_GPUS", 0))  # `make test-gpu` sets it
+# The toy is held to the same references on CUDA, so it computes in full float32 unless a test names a type.
+EXACT_ON_CUDA = """
+import sys
+cfg.tf32, cfg.deterministic, cfg.mixed_precision = False, True, "--amp_dtype" in sys.argv
+"""
 
 
 def free_port():
@@ -94,6 +102,8 @@ class Project:
                 for file in (source / folder).glob("*.py"):
                     (self.root / folder).mkdir(parents=True, exist_ok=True)
                     shutil.copy(file, self.root / folder)
+        if GPUS:
+            self.append("configs/cfg_toy.py", EXACT_ON_CUDA)
 
     def __truediv__(self, name):
         return self.root / name
@@ -114,6 +124,9 @@ class Project:
             common = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "MASTER_ADDR": "127.0.0.1"}
             common |= {"MASTER_PORT": free_port()} | environments[0]
             environments = [common | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(ranks)]
+        if 0 < GPUS < ranks:  # NCCL lets ranks share a GPU if it takes each for a machine of its own
+            shared = {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1, "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": 1}
+            environments = [own | shared | {"NCCL_HOSTID": f"machine{own['RANK']}"} for own in environments]
         self._jobs.append(Job([sys.executable if cold else self.python, *argv], self.root, environments))
         return self._jobs[-1]
 
@@ -125,6 +138,8 @@ class Project:
         return self.start(*flags, **how).wait(status)
 
     def start_torchrun(self, *flags, ranks=1, launcher=None, **how):
+        if 0 < GPUS < ranks:
+            pytest.skip("torchrun gives each rank a GPU of its own")
         alone = ["--master_addr", "127.0.0.1", "--master_port", free_port()]
         launcher = ["--nproc_per_node", ranks, *(launcher or alone)]
         return self.spawn("-m", "torch.distributed.run", *launcher, "train.py", *flags, **how)

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from harness import wait_until
 from reference import read_trace
-from s3_server import on_disk
 from twins import EVERYTHING, assert_twins
 
 FLAGS = [*EVERYTHING, "--save_steps", 2, "--eval_steps", 3, "--num_workers", 1, "--name", "exp"]
@@ -34,10 +33,13 @@ def run_twin(project, ranks):
 
 
 def kill_until_finished(project, store, ranks, seconds, rng, most):
-    """Send at most `most` SIGKILLs, each to one rank. Returns what the run was doing at each."""
+    """Send at most `most` SIGKILLs, each to one rank. Returns what the run was doing at each. `store` may be None."""
+    if store:
+        from s3_server import on_disk
+
     run, kills = project.run("exp", seed=1), Counter()
     while True:
-        job = start_traced(project, *store.flags(), ranks=ranks)
+        job = start_traced(project, *(store.flags() if store else []), ranks=ranks)
         if kills["kills"] >= most:
             break
         # Most kills count from the first batch, or starting up would take nearly all of them.
@@ -59,10 +61,12 @@ def kill_until_finished(project, store, ranks, seconds, rng, most):
         kills["kills"] += 1
         kills[DOING.get(trace[-1]["where"], "predicting or ending") if trace else "starting"] += 1
         kills["with a file half written"] += any(run.folder.glob(".*.partial"))
-        uploaded = set(store.names())
-        kills["with an upload under way"] += any(name not in uploaded for name in on_disk(run.folder.parent))
+        if store:
+            uploaded = set(store.names())
+            kills["with an upload under way"] += any(name not in uploaded for name in on_disk(run.folder.parent))
 
     job.wait()
     assert_twins(run, project.run(f"twin{ranks}"))
-    assert {name for name, _ in store.contents().items() ^ on_disk(run.folder.parent).items()} == set()
+    if store:
+        assert {name for name, _ in store.contents().items() ^ on_disk(run.folder.parent).items()} == set()
     return kills

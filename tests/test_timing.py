@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from foldwise.engine import timing
+from foldwise.engine import cuda, timing
 
 CLOCK = """
 import os
@@ -100,10 +100,11 @@ def test_a_gpu_that_runs_behind_is_timed_by_events_and_never_waited_for(monkeypa
             assert end.query()
             return 1000 * (end.at - self.at)
 
-    cuda = SimpleNamespace(Event=Event, utilization=lambda _: 80, max_memory_allocated=lambda _: 3 * 2**20)
-    monkeypatch.setattr(timing, "torch", SimpleNamespace(cuda=cuda))
+    stand_in = SimpleNamespace(Event=Event, utilization=lambda _: 80, max_memory_allocated=lambda _: 3 * 2**20)
+    monkeypatch.setattr(cuda, "torch", SimpleNamespace(cuda=stand_in))
+    monkeypatch.setattr(cuda, "perf_counter", lambda: clock.host)
     monkeypatch.setattr(timing, "perf_counter", lambda: clock.host)
-    assert all(hasattr(torch.cuda, name) for name in vars(cuda))
+    assert all(hasattr(torch.cuda, name) for name in vars(stand_in))
 
     stopwatch = timing.Stopwatch(SimpleNamespace(device="cuda:0", rank=0))
     for _ in range(40):

@@ -204,18 +204,20 @@ def test_ema_averages_weights_and_buffers_once_a_step_and_is_what_gets_evaluated
     assert torch.allclose(outputs["preds"], reference.predict(outputs["ids"]), atol=1e-4)
 
 
-def test_a_compiled_model_trains_alike_and_keeps_its_keys(project):
+def test_a_compiled_model_trains_alike_and_is_not_compiled_again(project):
     project.append(
-        "utils.py", "import functools\ntorch.compile = functools.partial(torch.compile, backend='aot_eager')"
+        "utils.py",
+        """
+        def counting(graph, inputs):
+            print("compiling")
+            return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+        torch.compile = lambda model, mode, compile=torch.compile: compile(model, backend=counting)
+        """,
     )
-    project.write(
-        "data/toy_events.py",
-        "import torch\ndef happen(where, *a, **k):\n    seen.add(torch.compiler.is_compiling())\nseen = set()",
-    )
-    project.append(
-        "metrics.py", "def calc_metric(*_):\n    import toy_events\n    return float(True in toy_events.seen)"
-    )
-    project.train(*TOY, "--name", "eager", "--metric", "None")
-    project.train(*TOY, "--name", "compiled", "--metric", "None", "--compile_model")
+    project.write("data/toy_events.py", "def happen(*_, **__):\n    pass")
+    flags = [*TOY, *AWP, "--ema_decay", 0.5, "--eval_steps", 2, "--batch_size", 5, "--drop_last", 0]
+    project.train(*flags, "--name", "eager")
+    outcome = project.train(*flags, "--name", "compiled", "--compile_model")
+    assert outcome.stdout.count("compiling") == 2  # the second for an epoch's short last batch
     assert largest_difference(project.run("eager").weights(), project.run("compiled").weights()) < 1e-6
-    assert [project.run(name).result["score"] for name in ("eager", "compiled")] == [0, 1]

@@ -168,6 +168,16 @@ class _Device:
     syncbn: bool = option(False, "Share BatchNorm statistics among GPUs.")
     find_unused_parameters: bool = option(False, "Allow parameters that get no gradient.", "execution")
     compile_model: bool = option(False, "Train through torch.compile.", "execution")
+    compile_mode: str = option(
+        "default",
+        "Its mode. reduce-overhead replays passes as CUDA graphs, and wants batches of few shapes.",
+        "execution",
+        choices=("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
+        off="default",
+    )
+    tf32: bool = option(True, "On CUDA, let float32 products and convolutions round their inputs to TF32.")
+    deterministic: bool = option(False, "Use kernels that repeat bit for bit, or else warn.", "execution")
+    empty_cache_steps: int = option(0, "On CUDA, free the cached memory every so many steps.", "execution", minimum=0)
     cudnn_benchmark: bool = option(True, "Let cuDNN time its kernels. Slow when shapes vary.", "execution")
     channels_last: bool = option(False, "Faster convolutions, but can break a model's .view.", "execution")
     dist_timeout: float = option(1800.0, "Seconds that a training step waits for other ranks.", "execution", minimum=1)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from foldwise.core.errors import UsageError
 from foldwise.core.options import Config
@@ -28,26 +28,31 @@ class AWP:
     @contextmanager
     def perturbed(self) -> Iterator[None]:
         """Move the weights up the gradient that they hold; afterwards put them and the buffers back exactly."""
-        weights = [w.detach() for w in self._weights if w.grad is not None]
-        originals = [weight.clone() for weight in weights]
+        moving = [weight for weight in self._weights if weight.grad is not None]
+        weights = [weight.detach() for weight in moving]
+        originals = list(torch._foreach_mul(weights, 1)) if moving else []  # exact copies, in few kernels
         self._buffers.remember()
-        if weights:
-            self._move(weights, [w.grad.to_dense() for w in self._weights if w.grad is not None])
+        if moving:
+            self._move(weights, originals, [w.grad.to_dense() for w in moving if w.grad is not None])
         try:
             yield
         finally:
-            if weights:
+            if moving:
                 torch._foreach_copy_(weights, originals)
             self._buffers.restore()
 
-    def _move(self, weights: list[torch.Tensor], moves: list[torch.Tensor]) -> None:
-        """Turns the gradients into the moves in place: the second pass replaces them anyway."""
-        if self._scaler.is_enabled():
-            torch._foreach_div_(moves, self._scaler.scale(torch.ones((), device=moves[0].device)))
+    def _move(self, weights: list[Tensor], originals: list[Tensor], moves: list[Tensor]) -> None:
+        """Needs no more memory: the gradients turn into the moves, and the weights hold the limits meanwhile."""
+        scale = self._scaler.scale(torch.ones((), device=moves[0].device))
         gradient_norms, weight_norms = (torch.stack(torch._foreach_norm(tensors)) for tensors in (moves, weights))
-        factors = self._cfg.adv_lr * (weight_norms + _EPSILON) / (gradient_norms + _EPSILON)
+        factors = self._cfg.adv_lr * (weight_norms + _EPSILON) / (gradient_norms + _EPSILON * scale)
         # After a non-finite gradient nothing moves, so the second pass repeats it and the step is skipped.
         factors = torch.where(gradient_norms.isfinite().all(), factors, 0.0)
-        for weight, move, factor in zip(weights, moves, factors, strict=True):
-            limit = weight.abs().mul_(self._cfg.adv_eps)
-            weight.add_(move.mul_(factor).nan_to_num_(0.0).clamp_(-limit, limit))
+        for move, factor in zip(moves, factors, strict=True):
+            move.mul_(factor).nan_to_num_(0.0)
+        torch._foreach_abs_(weights)
+        torch._foreach_mul_(weights, self._cfg.adv_eps)
+        torch._foreach_clamp_max_(moves, weights)
+        torch._foreach_neg_(weights)
+        torch._foreach_clamp_min_(weights, moves)
+        torch._foreach_add_(weights, originals)

@@ -1,5 +1,7 @@
 """Put a model's buffers (BatchNorm's statistics, above all) back after a pass that must leave no trace."""
 
+import operator
+
 import torch
 from torch import Tensor, nn
 
@@ -8,22 +10,32 @@ class Buffers:
     def __init__(self, net: nn.Module) -> None:
         # By owner and name, since a module may assign a new tensor to a buffer.
         self._places = [(module._buffers, name) for module in net.modules() for name in module._buffers]
-        self._originals: list[Tensor] = []
-        self._copies: list[Tensor] = []
+        self._originals: list[Tensor | None] = [None] * len(self._places)
+        self._groups: dict[torch.dtype, tuple[list[Tensor], list[Tensor]]] = {}  # one type is copied in one kernel
+
+    def replaced(self) -> bool:
+        """Whether a module has assigned a new tensor since the last call."""
+        before, self._originals = self._originals, [owner[name] for owner, name in self._places]
+        return any(map(operator.is_not, before, self._originals))
 
     def remember(self) -> None:
-        self._filled = [(owner, name) for owner, name in self._places if owner[name] is not None]
-        current: list[Tensor] = [owner[name] for owner, name in self._filled]  # type: ignore[misc]
-        if len(current) != len(self._originals) or any(
-            a is not b for a, b in zip(current, self._originals, strict=True)
-        ):
-            self._originals, self._copies = current, [buffer.detach().clone() for buffer in current]
-        elif current:
+        if not self._places:
+            return
+        if not self.replaced():
             with torch.no_grad():
-                torch._foreach_copy_(self._copies, current)
+                for buffers, copies in self._groups.values():
+                    torch._foreach_copy_(copies, buffers)
+            return
+        self._groups = {}
+        for buffer in self._originals:
+            if buffer is not None:
+                buffers, copies = self._groups.setdefault(buffer.dtype, ([], []))
+                buffers.append(buffer)
+                copies.append(buffer.detach().clone())
 
-    @torch.no_grad()
     def restore(self) -> None:
-        for (owner, name), original, copy in zip(self._filled, self._originals, self._copies, strict=True):
-            owner[name] = original
-            original.data.copy_(copy)
+        for (owner, name), original in zip(self._places, self._originals, strict=True):
+            if original is not None:
+                owner[name] = original
+        for buffers, copies in self._groups.values():
+            torch._foreach_copy_([buffer.data for buffer in buffers], copies)

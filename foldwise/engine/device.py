@@ -12,7 +12,7 @@ from foldwise.core.config import derive_accumulation
 from foldwise.core.console import say
 from foldwise.core.errors import UsageError
 from foldwise.core.options import Config
-from foldwise.engine import ending, ranks
+from foldwise.engine import cuda, ending, ranks
 from foldwise.engine.nested import map_leaves
 from foldwise.engine.optimizers import check_optimizer
 from foldwise.engine.seeding import set_seed
@@ -28,10 +28,9 @@ def init_device(cfg: Config) -> None:
     cfg.device = _pick_device(cfg)
     cfg.autocast_dtype = _autocast_dtype(cfg)
     cfg.mixed_precision = cfg.autocast_dtype is not None
-    if cfg.device.startswith("cuda"):
-        torch.cuda.set_device(cfg.device)
-        torch.backends.cudnn.benchmark = cfg.cudnn_benchmark
-    elif cfg.syncbn and cfg.distributed:
+    if cfg.deterministic and not torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(True, warn_only=True)  # existing configs set it, whatever their models use
+    if cfg.syncbn and cfg.distributed and cfg.device == "cpu":
         raise UsageError("syncbn needs GPUs: torch has no SyncBatchNorm on a CPU. Give --syncbn False.")
     if cfg.device == "cpu" and cfg.distributed and _torchrun_chose_one_thread():
         cores = len(os.sched_getaffinity(0))
@@ -51,14 +50,8 @@ def prepare_data(cfg: Config) -> None:
 
 
 def _pick_device(cfg: Config) -> str:
-    if cfg.gpu >= 0 and torch.cuda.is_available():
-        index = cfg.gpu + cfg.local_rank
-        if index >= torch.cuda.device_count():
-            raise UsageError(
-                f"Local rank {cfg.local_rank} with gpu {cfg.gpu} needs GPU {index}, "
-                f"but the machine has {torch.cuda.device_count()}."
-            )
-        return f"cuda:{index}"
+    if gpu := cuda.claim(cfg):
+        return gpu
     if cfg.gpu > 0:
         say(f"gpu is {cfg.gpu}, but there is no CUDA device here.")
     return "mps" if cfg.gpu >= 0 and not cfg.distributed and torch.backends.mps.is_available() else "cpu"
@@ -69,9 +62,7 @@ def _autocast_dtype(cfg: Config) -> torch.dtype | None:
         return None
     if cfg.amp_dtype != "auto":
         return torch.bfloat16 if cfg.amp_dtype == "bf16" else torch.float16
-    if cfg.device.startswith("cuda"):
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return None
+    return cuda.half_precision() if cuda.is_cuda(cfg.device) else None
 
 
 def _torchrun_chose_one_thread() -> bool:
@@ -104,7 +95,7 @@ def place_model(cfg: Config, net: torch.nn.Module) -> torch.nn.Module:
     if cfg.channels_last:
         for tensor in (*net.parameters(), *net.buffers()):
             if tensor.ndim == 4:
-                tensor.data = tensor.data.contiguous(memory_format=torch.channels_last)
+                tensor.data = tensor.data.to(memory_format=torch.channels_last)
     return net.to(cfg.device)
 
 
@@ -112,11 +103,6 @@ def batch_to_device(batch: Any, device: str | torch.device) -> Any:
     """Move every tensor of a nested batch, and whatever else has a `.to`."""
     if device == "cpu":
         return batch
-    asynchronous = str(device).startswith("cuda")
-
-    def move(leaf: Any) -> Any:
-        if isinstance(leaf, torch.Tensor):
-            return leaf.to(device, non_blocking=asynchronous)
-        return leaf.to(device) if hasattr(leaf, "to") else leaf
-
-    return map_leaves(move, batch)
+    if cuda.is_cuda(device):
+        batch = cuda.Upload(batch, str(device)).finish()
+    return map_leaves(lambda leaf: leaf.to(device) if hasattr(leaf, "to") else leaf, batch)

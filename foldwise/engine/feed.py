@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from foldwise.core.console import say, warn
 from foldwise.core.errors import UsageError
 from foldwise.core.options import Config
-from foldwise.engine import ranks, stopping
+from foldwise.engine import cuda, ranks, stopping
+from foldwise.engine.device import batch_to_device
 from foldwise.engine.fetch import Batch, Ticket, TicketLoader, is_stream, stream_batches
 from foldwise.engine.progress import Progress
 from foldwise.engine.sampling import epoch_order
@@ -70,6 +73,7 @@ class Feed:
                 cfg.neptune_run.start_step(progress.step + 1)
                 step.starts_epoch = number == 0
                 yield step
+                cuda.empty_cache_if_due(cfg, progress.step)
                 if progress.done:
                     break
             epoch, position = epoch + 1, 0
@@ -119,7 +123,8 @@ class Feed:
             if position > first:
                 counts = [len(of_rank) for of_rank in items]
                 if min(counts) < max(counts):
-                    filler = ranks.share_from(counts.index(max(counts)), batches[0] if batches else None)
+                    own = batches and batches[0]._replace(data=batch_to_device(batches[0].data, torch.device("cpu")))
+                    filler = ranks.share_from(counts.index(max(counts)), own)
                     batches += [filler._replace(items=0)] * (max(counts) - len(batches))
                 ends_epoch = not any(following[1])
                 if ends_epoch and cfg.curr_epoch == 0 and not cfg.row_limit:

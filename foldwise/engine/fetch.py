@@ -1,7 +1,7 @@
 """Turn a dataset's items into seeded batches, in this process or in a loader worker."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -9,6 +9,8 @@ from torch.utils.data import Dataset, IterableDataset, default_collate, get_work
 
 from foldwise.core.errors import FoldwiseError, first_few
 from foldwise.core.options import Config
+from foldwise.engine import cuda
+from foldwise.engine.device import batch_to_device
 from foldwise.engine.seeding import own_generators, reseed
 from foldwise.engine.workers import load, make_loader
 
@@ -44,6 +46,7 @@ class _Source:
 
 class _ByTicket(_Source, Dataset[Any]):
     def __getitem__(self, ticket: Ticket) -> Batch | FoldwiseError:
+        samples_seen = self.cfg.curr_step
         self.cfg.curr_epoch, self.cfg.curr_step = ticket.epoch, ticket.samples_seen
         self.reseed(ticket.key)
         rows = ticket.rows
@@ -56,7 +59,8 @@ class _ByTicket(_Source, Dataset[Any]):
                     rows = [row]
                     items.append(self.dataset[row])
                 rows = ticket.rows
-            return Batch(self.collate(items), len(rows), ticket.key)
+            whole = isinstance(items, Mapping) and self.collate is default_collate
+            return Batch(items if whole else self.collate(items), len(rows), ticket.key)
         except Exception as error:
             error.add_note(f"While loading {self._name(rows)} of the {self.stage} dataset.")
             if isinstance(error, FoldwiseError):
@@ -64,6 +68,8 @@ class _ByTicket(_Source, Dataset[Any]):
             if isinstance(error, StopIteration):  # the loader would take it for the end of the data
                 raise RuntimeError("The dataset raised StopIteration.") from error
             raise
+        finally:
+            self.cfg.curr_step = samples_seen  # this batch may be fetched a step ahead
 
     def _name(self, rows: list[int]) -> str:
         words = f"row{'s' if len(rows) > 1 else ''} {first_few(rows)}"
@@ -100,12 +106,12 @@ class TicketLoader:
     """Batches of a map-style dataset. Its workers last as long as it does."""
 
     def __init__(self, cfg: Config, dataset: Any, stage: str) -> None:
-        self._tickets = _Tickets()
+        self._cfg, self._stage, self._tickets = cfg, stage, _Tickets()
         self._loader = make_loader(cfg, _ByTicket(cfg, dataset, stage), self._tickets)
 
     def fetch(self, tickets: Iterable[Ticket]) -> Iterator[Batch]:
         self._tickets.waiting = tickets
-        return load(self._loader)
+        return _sent_ahead(self._cfg, self._stage, load(self._loader))
 
 
 class _Tickets:
@@ -119,4 +125,31 @@ def stream_batches(cfg: Config, dataset: Any, stage: str, size: int) -> Iterator
     """One pass over this rank's part of a stream."""
     source = _FromStream(cfg, dataset, stage)
     source.size = size
-    return load(make_loader(cfg, source))
+    return _sent_ahead(cfg, stage, load(make_loader(cfg, source)))
+
+
+def _sent_ahead(cfg: Config, stage: str, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """On CUDA, the next batch is copied while this one computes.
+
+    A plug-in's own batch_to_device expects its batch on the CPU. With accumulation the host runs ahead anyway, so
+    copies overlap without a whole step's batches being held on the GPU.
+    """
+    stock = getattr(cfg, "batch_to_device", None) is batch_to_device
+    if not (cuda.is_cuda(cfg.device) and stock) or (stage == "train" and cfg.grad_accumulation > 1):
+        return batches
+    uploads = _one_ahead((batch, cuda.Upload(batch.data, cfg.device)) for batch in batches)
+    return (batch._replace(data=upload.finish()) for batch, upload in uploads)
+
+
+def _one_ahead(items: Iterable[Any]) -> Iterator[Any]:
+    """Make each item before the last is used. An error still comes in its turn."""
+    made: list[Any] = []
+    try:
+        for item in items:
+            made.append(item)
+            if len(made) > 1:
+                yield made.pop(0)
+    except Exception:
+        yield from made
+        raise
+    yield from made

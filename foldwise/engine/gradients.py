@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.options import Config
-from foldwise.engine import ranks
+from foldwise.engine import cuda, ranks
 from foldwise.engine.buffers import Buffers
 from foldwise.engine.feed import Step
 from foldwise.engine.nested import map_leaves
@@ -36,6 +36,7 @@ class Accumulator:
         self.parameters = list(net.parameters())
         self._before_step, self._before_filler = Buffers(net), Buffers(net)
         self._augmentations = own_generators(cfg, *net.modules())
+        self._graphs = cuda.uses_graphs(cfg)
         self._step: Step | None = None
         self._entries: list[tuple[str, Number, Number]] = []  # name, value, weight
         self._checked_for_unused = cfg.find_unused_parameters
@@ -63,6 +64,8 @@ class Accumulator:
             # A model may change its batch in place, and these get used again.
             reused = not batch.items or (self._cfg.awp and not self._again)
             last = number == len(step.batches)
+            if self._graphs:
+                self._before_replay(holds_gradients=number == 2)
             yield map_leaves(_clone, batch.data) if reused else batch.data, last or not self._cfg.distributed
             if not batch.items:
                 self._before_filler.restore()
@@ -70,29 +73,40 @@ class Accumulator:
         if self._has_batch_weight:
             self._divide_by_total_weight(step)
 
+    def _before_replay(self, holds_gradients: bool) -> None:
+        for parameter in self.parameters if holds_gradients else ():
+            parameter.grad = _clone(parameter.grad)
+        torch.compiler.cudagraph_mark_step_begin()
+
+    def _number(self, value: Any) -> Number:
+        if not isinstance(value, Tensor):
+            return float(value)
+        number = (value.detach().reshape(()) if value.ndim else value.detach()).float()
+        return number.clone() if self._graphs else number
+
     def weighted_loss(self, output: Any) -> Tensor:
         """What to call `backward` on."""
         loss = output.get("loss") if isinstance(output, Mapping) else None
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss or output).__name__
             raise UsageError(f'In training, Net.forward must return a dict with a scalar tensor "loss". Got {found}.')
-        weight = self._items
+        weight: Number = self._items
         if output.get("batch_weight") is not None:
             self._has_batch_weight = True
-            weight = _detached(output["batch_weight"]) * bool(self._items)
+            weight = self._number(output["batch_weight"]) * bool(self._items)
         self._weights.append(weight)
 
         metrics = output.get("metrics")
         logged = {key: value for key, value in metrics.items() if is_scalar(value)} if isinstance(metrics, dict) else {}
         logged = {"awp_loss": loss} if self._again else logged | losses_in(output)
-        self._entries += [(name, _detached(value), weight) for name, value in logged.items()]
+        self._entries += [(name, self._number(value), weight) for name, value in logged.items()]
 
         assert self._step
         share = weight * self._cfg.world_size / self._step.samples  # DDP then divides by the number of ranks
         return loss if isinstance(share, float) and share == 1 else loss.float() * share
 
     def _divide_by_total_weight(self, step: Step) -> None:
-        total = torch.as_tensor(sum(self._weights), dtype=torch.float32, device=self._cfg.device).clone()
+        total = torch.zeros((), device=self._cfg.device).add_(sum(self._weights))  # a copy from the host would wait
         if self._cfg.distributed:
             dist.all_reduce(total)
         if gradients := [p.grad for p in self.parameters if p.grad is not None]:
@@ -140,10 +154,6 @@ def weighted_means(entries: Iterable[tuple[str, float, float]]) -> tuple[dict[st
 
 def _clone(leaf: Any) -> Any:
     return leaf.clone() if isinstance(leaf, Tensor) else leaf
-
-
-def _detached(value: Any) -> Any:
-    return value.detach().reshape(()).float() if isinstance(value, Tensor) else float(value)
 
 
 def _to_floats(values: list[Number]) -> list[float]:

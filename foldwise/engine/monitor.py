@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from foldwise.core.console import say, warn
 from foldwise.core.options import Config
+from foldwise.engine.device import device_type
 from foldwise.engine.profiling import Profiler
 from foldwise.engine.progress import Progress
 from foldwise.engine.timing import Stopwatch, in_words
@@ -32,10 +33,11 @@ class Monitor:
     def __init__(self, cfg: Config, progress: Progress, total_steps: int | None) -> None:
         self._cfg, self._progress, self._log = cfg, progress, cfg.neptune_run
         precision = str(cfg.autocast_dtype or "float32").removeprefix("torch.")
+        length = f"{total_steps} steps" if total_steps else f"{cfg.epochs} epoch(s) in steps"
         say(
-            f"Training {cfg.name}, {cfg.run_dir.name}, seed {cfg.seed}: {total_steps or 'an unknown number of'} steps "
+            f"Training {cfg.name}, {cfg.run_dir.name}, seed {cfg.seed}: {length} "
             f"of {cfg.batch_size * cfg.grad_accumulation * cfg.world_size} items, "
-            f"on {cfg.world_size} x {cfg.device.partition(':')[0]} in {precision}."
+            f"on {cfg.world_size} x {device_type(cfg)} in {precision}."
         )
         self._total, self._first, self._began = total_steps, progress.step, time.monotonic()
         self._spoke_at = self._timed_at = self._began

@@ -131,10 +131,27 @@ def sync_across_gpus(value: Any, world_size: int | None = None, dst: int | None 
     parts: list[Any] = [None] * ranks
     if dst is None:
         dist.all_gather_object(parts, mine, group=_groups["patient"])
+    elif dst != dist.get_rank():
+        _send([mine] if is_tensor else mine, dst)
+        return None
     else:
-        dist.gather_object(mine, parts if dst == dist.get_rank() else None, dst=dst, group=_groups["patient"])
-        if dst != dist.get_rank():
-            return None
+        received = {rank: _receive(rank) for rank in range(ranks) if rank != dst}
+        parts = [mine if rank == dst else received[rank][0] if is_tensor else received[rank] for rank in range(ranks)]
     if is_tensor:
         return torch.cat([part for part in parts if len(part)] or parts[:1]).to(value.device)
     return [item for part in parts for item in part]
+
+
+def _send(items: Any, dst: int) -> None:
+    """Item by item, since a message is copied several times on its way."""
+    for item in (len(items), *items):
+        dist.send_object_list([item], dst, group=_groups["patient"])
+
+
+def _receive(src: int) -> list[Any]:
+    def one() -> Any:
+        box: list[Any] = [None]
+        dist.recv_object_list(box, src, group=_groups["patient"])
+        return box[0]
+
+    return [one() for _ in range(one())]

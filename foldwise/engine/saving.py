@@ -38,6 +38,7 @@ class Saver:
         self._parts, self._folder = parts, files.folder
         self._experiment = digest(files.claim.manifest["parts"]["weights"])
         self._saved_at = time.monotonic()
+        self._copies: dict[Any, Any] = {}  # of this step's tensors, which its state and its best checkpoint share
 
     def resume(self) -> None:
         """Go on from the newest whole state, if there is one."""
@@ -99,6 +100,7 @@ class Saver:
         """After each step, on every rank. Saves when it is time, and stops the run if that was asked for."""
         cfg, progress = self._cfg, self._progress
         self._files.writer.check()
+        self._copies = {}
         wish = stopping.requested()
         if 0 < cfg.max_hours * 3600 < time.monotonic() - self._files.opened_at and not progress.done:
             wish = f"max_hours ({cfg.max_hours:g})"
@@ -161,7 +163,8 @@ class Saver:
         self._files.writer.submit(write)
 
     def _snapshot(self, full: bool) -> dict[str, Any]:
-        self._files.writer.wait()  # so that memory holds one copy at most
+        if not self._copies:
+            self._files.writer.wait()  # so that memory holds one copy at most
         weights = self._net.state_dict(keep_vars=True)
         content: dict[str, Any] = {"format": FORMAT, "model": weights}
         if self._ema.decay:
@@ -175,7 +178,7 @@ class Saver:
                 "batch_size": self._cfg.batch_size,
                 "layout": self._layout(),
             }
-        return storage.plain(content)
+        return storage.plain(content, seen=self._copies)
 
 
 def _weights_only(content: dict[str, Any]) -> dict[str, Any]:

@@ -36,10 +36,8 @@ def reseed(key: tuple[Any, ...], device: str = "cpu", augmentations: Iterable[An
     random.seed(seeds[0])
     np.random.seed(seeds[1])
     torch.default_generator.manual_seed(seeds[2])  # a hundred times quicker than torch.manual_seed
-    if device.startswith("cuda"):
-        torch.cuda.manual_seed(seeds[3])
-    elif device == "mps":
-        torch.mps.manual_seed(seeds[3])
+    if device != "cpu":
+        torch.get_device_module(device).manual_seed(seeds[3])
     if cv2 := sys.modules.get("cv2"):
         cv2.setRNGSeed(seeds[4] >> 1)
     for position, augmentation in enumerate(augmentations):

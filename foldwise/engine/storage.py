@@ -17,14 +17,18 @@ from foldwise.core.errors import UsageError
 from foldwise.core.files import atomic, check_format
 
 
-def plain(value: Any, copy: bool = True, _seen: dict[Any, Tensor] | None = None) -> Any:
-    """The value on the CPU, in the types that `weights_only` allows. Tied tensors stay tied."""
-    seen = {} if _seen is None else _seen
+def plain(value: Any, copy: bool = True, seen: dict[Any, Any] | None = None) -> Any:
+    """The value on the CPU, in the types that `weights_only` allows.
+
+    Tied tensors stay tied. Calls that share `seen` share their copies, so the tensors must not change in between.
+    """
+    seen = {} if seen is None else seen
     if isinstance(value, Tensor):
         key = id(value) if value.is_sparse else (value.data_ptr(), value.dtype, value.shape, value.stride())
         if key not in seen:
-            seen[key] = value.detach().as_subclass(Tensor).to("cpu", copy=copy)
-        return seen[key]
+            # With the tensor itself, so that no other takes its address.
+            seen[key] = value, value.detach().as_subclass(Tensor).to("cpu", copy=copy)
+        return seen[key][1]
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy()) if value.dtype.kind in "biuf" else plain(value.tolist())
     if isinstance(value, np.generic):
@@ -95,19 +99,20 @@ def load(path: str | Path, trust: bool = False) -> Any:
 
 
 class Writer:
-    """Runs one job at a time on a thread. A job's failure is raised by the next call."""
+    """Runs jobs in their order on a thread. A job's failure is raised by the next `wait` or `check`."""
 
     def __init__(self, after_each: Callable[[], None]) -> None:
         self._pool, self._after_each = ThreadPoolExecutor(1), after_each
         self._job: Future[None] | None = None
 
     def submit(self, job: Callable[[], None]) -> None:
-        def run() -> None:
+        def run(before: Future[None] | None) -> None:
+            if before:
+                before.result()
             job()
             self._after_each()
 
-        self.wait()
-        self._job = self._pool.submit(run)
+        self._job = self._pool.submit(run, self._job)
 
     def wait(self) -> None:
         if job := self._job:

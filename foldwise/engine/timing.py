@@ -5,17 +5,14 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from time import perf_counter
-from typing import Any
-
-import torch
 
 from foldwise.core.console import say
 from foldwise.core.log import PHASES
 from foldwise.core.options import Config
+from foldwise.engine.cuda import GpuSamples, is_cuda
 
 _COMPUTE = ("forward", "backward", "update")
 _STEPS_BETWEEN_SAMPLES = 17  # a prime, so that it keeps in step with nothing
-_SECONDS_BETWEEN_UTILISATIONS = 2
 _LOADER_SHARE, _LOADER_SECONDS = 0.3, 5.0
 
 
@@ -24,7 +21,7 @@ class Stopwatch:
 
     def __init__(self, cfg: Config) -> None:
         self._cfg = cfg
-        self._gpu = GpuSamples(cfg.device) if cfg.device.startswith("cuda") and cfg.rank == 0 else None
+        self._gpu = GpuSamples(cfg.device, _COMPUTE) if is_cuda(cfg.device) and cfg.rank == 0 else None
         self._steps, self._loader_named, self._warm_up = 0, False, 0.0
         self._last = perf_counter()
         self.restart()
@@ -83,58 +80,6 @@ class Stopwatch:
             unit = 1 if sys.platform == "darwin" else 1024
             figures["peak_memory_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
         return figures | (self._gpu.figures(figures) if self._gpu else {})
-
-
-class GpuSamples:
-    """A GPU runs behind the host, whose clock books most of its work to the update.
-
-    So now and then a step is timed by CUDA events too, and the host's total is split as they say.
-    """
-
-    def __init__(self, device: str) -> None:
-        self._device, self._recording = device, False
-        self._events: list[tuple[str, Any]] = []
-        self._utilisation_due = perf_counter() + _SECONDS_BETWEEN_UTILISATIONS
-
-    def restart(self) -> None:
-        self._milliseconds = dict.fromkeys(_COMPUTE, 0.0)
-        self._utilisations: list[float] = []
-
-    def sample(self) -> None:
-        self._collect()
-        self._events, self._recording = [], True
-        self.lap("data")
-        if perf_counter() >= self._utilisation_due:
-            try:
-                self._utilisations.append(torch.cuda.utilization(self._device))
-                self._utilisation_due = perf_counter() + _SECONDS_BETWEEN_UTILISATIONS
-            except Exception as error:
-                self._utilisation_due = float("inf")
-                say(f"GPU utilisation is not logged. It needs the package nvidia-ml-py: {error}")
-
-    def lap(self, phase: str) -> None:
-        if self._recording:
-            event = torch.cuda.Event(enable_timing=True)
-            event.record()
-            self._events.append((phase, event))
-            self._recording = phase != "update"
-
-    def _collect(self) -> None:
-        if self._events and not self._recording and self._events[-1][1].query():  # asks, and does not wait
-            for (_, start), (phase, end) in zip(self._events, self._events[1:], strict=False):
-                if phase in _COMPUTE:
-                    self._milliseconds[phase] += start.elapsed_time(end)
-            self._events = []
-
-    def figures(self, seconds: Mapping[str, float]) -> dict[str, float]:
-        self._collect()
-        figures = {"peak_gpu_memory_mb": torch.cuda.max_memory_allocated(self._device) / 2**20}
-        if self._utilisations:
-            figures["gpu_utilisation"] = sum(self._utilisations) / len(self._utilisations)
-        if sampled := sum(self._milliseconds.values()):
-            total = sum(seconds[phase] for phase in _COMPUTE)
-            figures |= {phase: total * part / sampled for phase, part in self._milliseconds.items()}
-        return figures
 
 
 def in_words(figures: Mapping[str, float]) -> str:

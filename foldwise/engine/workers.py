@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.options import Config
 from foldwise.core.secrets import remember, scrub_console
+from foldwise.engine.cuda import is_cuda
 
 _SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _CAN_BLOCK = hasattr(signal, "pthread_sigmask")
@@ -28,7 +29,7 @@ def make_loader(cfg: Config, batches: Dataset[Any], tickets: Iterable[Any] | Non
         sampler=tickets,
         collate_fn=_as_it_is,
         num_workers=cfg.num_workers,
-        pin_memory=cfg.pin_memory and cfg.device.startswith("cuda"),
+        pin_memory=cfg.pin_memory and is_cuda(cfg.device),
         worker_init_fn=_start_worker,
         # A stream's workers start anew each epoch, and so see its number on cfg.
         persistent_workers=cfg.num_workers > 0 and tickets is not None,
@@ -37,18 +38,25 @@ def make_loader(cfg: Config, batches: Dataset[Any], tickets: Iterable[Any] | Non
 
 
 def load(loader: DataLoader[Any]) -> Iterator[Any]:
-    """Iterate. Workers are born with the signals blocked, so that none can die of one while it starts."""
-    blocking = _CAN_BLOCK and loader.num_workers
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS) if blocking else set()
-    try:
-        batches = iter(loader)
-    finally:
-        if blocking:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    if not loader.num_workers and not loader.pin_memory and not isinstance(loader.dataset, IterableDataset):
+        batches: Iterator[Any] = map(loader.dataset.__getitem__, loader.sampler)  # the loader would only add its cost
+    else:
+        batches = _start(loader)
     for batch in batches:
         if isinstance(batch, FoldwiseError):  # sent as a value, since a raised one arrives wrapped in a traceback
             raise batch
         yield batch
+
+
+def _start(loader: DataLoader[Any]) -> Iterator[Any]:
+    """Workers are born with the signals blocked, so that none can die of one while it starts."""
+    blocking = _CAN_BLOCK and loader.num_workers
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS) if blocking else set()
+    try:
+        return iter(loader)
+    finally:
+        if blocking:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _as_it_is(batch: Any) -> Any:
