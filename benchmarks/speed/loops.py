@@ -1,0 +1,61 @@
+"""Three loops in plain torch: the plain one, the usual one of Kaggle solutions, and one tuned by hand."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from cfg_speed import cfg
+from parts import AWP, CUDA, DEVICE, RANKS, build_loader, build_net, build_optimizer
+from tqdm import tqdm
+
+from metrics import accuracy
+
+
+def gradient_norm(net: torch.nn.Module) -> float:
+    return torch.stack([p.grad.norm() for p in net.parameters() if p.grad is not None]).norm().item()
+
+
+def train(usual: bool = False, tuned: bool = False) -> None:
+    if RANKS > 1:
+        dist.init_process_group("nccl" if CUDA else "gloo")
+    model = net = build_net(fast=tuned)
+    if RANKS > 1:
+        model = torch.nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=tuned)
+    optimizer, scheduler = build_optimizer(net, fused=tuned)
+    scaler, awp = torch.amp.GradScaler(enabled=usual and CUDA), AWP(net, fast=tuned)
+    loader = build_loader("train", split=RANKS > 1)
+    val_loader = build_loader("val", split=RANKS > 1) if cfg.val_rows else None
+
+    def forward(module: Any, batch: Any) -> Any:
+        if not CUDA:
+            return module(batch)
+        with torch.autocast("cuda", torch.float16 if usual else torch.bfloat16):
+            return module(batch)
+
+    def moved(batch: Any) -> Any:
+        return {key: value.to(DEVICE, non_blocking=tuned) for key, value in batch.items()} if CUDA else batch
+
+    for _ in range(cfg.epochs):
+        net.train()
+        bar = tqdm(loader) if usual else loader
+        for batch in map(moved, bar):
+            optimizer.zero_grad()
+            loss = forward(model, batch)["loss"]
+            shown = loss.item() if usual else None
+            scaler.scale(loss).backward()
+            if cfg.awp:
+                with awp.perturbed():
+                    scaler.scale(forward(model, batch)["loss"]).backward()
+            scaler.unscale_(optimizer)
+            before = gradient_norm(net) if usual else None
+            torch.nn.utils.clip_grad_norm_(net.parameters(), cfg.clip_grad, foreach=tuned or None)
+            after = gradient_norm(net) if usual else None
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step()
+            if usual:
+                bar.set_description(f"loss {shown:.4f}, norm {before:.3f} to {after:.3f}")
+        if val_loader:
+            net.eval()
+            with torch.no_grad():
+                accuracy(torch.cat([forward(net, moved(batch))["logits"].float() for batch in val_loader]))

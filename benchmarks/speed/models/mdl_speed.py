@@ -1,0 +1,31 @@
+from typing import Any
+
+import torch
+from torch import nn
+
+BERTS = {
+    "bert-small": {"hidden_size": 256, "num_hidden_layers": 4, "num_attention_heads": 4, "intermediate_size": 1024},
+    "bert-base": {},
+}
+
+
+class Net(nn.Module):
+    def __init__(self, cfg: Any) -> None:
+        super().__init__()
+        self.is_bert = cfg.net in BERTS
+        if self.is_bert:
+            from transformers import BertConfig, BertForSequenceClassification
+
+            self.body = BertForSequenceClassification(BertConfig(num_labels=10, **BERTS[cfg.net]))
+        elif cfg.net == "mlp":
+            width = getattr(cfg, "width", 256)
+            layers = [nn.Linear(64, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
+            self.body = nn.Sequential(*layers, nn.Linear(width, getattr(cfg, "outputs", 10)))
+        else:
+            import torchvision
+
+            self.body = torchvision.models.get_model(cfg.net, num_classes=10)
+
+    def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        logits = self.body(batch["x"]).logits if self.is_bert else self.body(batch["x"])
+        return {"loss": nn.functional.cross_entropy(logits, batch["labels"]), "logits": logits}

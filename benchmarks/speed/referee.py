@@ -1,0 +1,151 @@
+"""Trainers take turns on one machine. All are started once, and each is frozen, helpers and all, out of its turn."""
+
+import json
+import os
+import pty
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import termios
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+from tqdm import trange
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+
+
+@dataclass
+class Workload:
+    settings: dict[str, Any]  # for cfg_speed
+    steps: int  # in a turn
+    lead: int = 0
+    ranks: int = 1
+
+
+@dataclass
+class Result:
+    seconds: list[float] = field(default_factory=list)  # of each turn
+    peak_bytes: int = 0
+
+
+@contextmanager
+def competition_folder() -> Iterator[Path]:
+    """This folder's plug-ins, with the repository's own train.py."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(shutil.copytree(HERE, name, dirs_exist_ok=True))
+        for script in ("train.py", "utils.py"):
+            shutil.copy(ROOT / script, folder)
+        (folder / "rows.csv").write_text("id\n0\n")  # the dataset makes its own
+        yield folder
+
+
+def environment(settings: dict[str, Any]) -> dict[str, str]:
+    validation = {"val_df": "rows.csv"} if settings.get("val_rows") else {}
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"SPEED": json.dumps(settings | validation), "PYTHONPATH": paths, "HF_HUB_OFFLINE": "1"}
+
+
+class Entrant:
+    def __init__(self, trainer: str, workload: Workload, settings: dict[str, Any], stack: ExitStack) -> None:
+        self.trainer, self._output = trainer, b""
+        folder = stack.enter_context(competition_folder())
+        self._server = stack.enter_context(socket.create_server(str(folder / "socket"), family=socket.AF_UNIX))
+        screen, terminal = pty.openpty()  # so that progress bars are drawn, as for a user
+        termios.tcsetwinsize(terminal, (40, 120))
+        threading.Thread(target=self._read, args=[screen], daemon=True).start()
+        command = [sys.executable, "entrant.py", trainer, folder / "socket", str(workload.lead), str(workload.steps)]
+        shared = environment(workload.settings | settings)
+        self._processes = [
+            psutil.Popen(command, cwd=folder, env=shared | own, stdout=terminal, stderr=terminal, stdin=subprocess.PIPE)
+            for own in _rank_variables(workload.ranks)
+        ]
+        os.close(terminal)
+        stack.callback(self._each, "kill")
+
+    def _read(self, screen: int) -> None:
+        with suppress(OSError):
+            while chunk := os.read(screen, 1 << 16):
+                self._output = (self._output + chunk)[-4000:]
+        os.close(screen)
+
+    def _each(self, action: str) -> None:
+        family = []
+        for process in self._processes:
+            with suppress(psutil.NoSuchProcess):
+                family += [process, *process.children(recursive=True)]
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                getattr(process, action)()
+
+    def _ready(self, source: Any) -> Any:
+        while not select.select([source], [], [], 1)[0]:
+            if any(process.poll() is not None for process in self._processes):
+                raise EOFError
+        return source
+
+    def _answer(self) -> tuple[float, int]:
+        answers = [self._ready(connection).recv() for connection in self._connections]
+        self._each("suspend")
+        return max(answers)
+
+    @contextmanager
+    def _told_if_it_dies(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            raise RuntimeError(f"{self.trainer} ended early:\n{self._output.decode(errors='replace')}") from None
+
+    def wait_for_start(self) -> None:
+        with self._told_if_it_dies():
+            self._connections = [Connection(self._ready(self._server).accept()[0].detach()) for _ in self._processes]
+            self._answer()
+
+    def turn(self) -> tuple[float, int]:
+        self._each("resume")
+        with self._told_if_it_dies():
+            for connection in self._connections:
+                connection.send("go")
+            return self._answer()
+
+
+def _rank_variables(ranks: int) -> list[dict[str, str]]:
+    if ranks == 1:
+        return [{}]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    threads = max(1, (os.cpu_count() or 1) // ranks)
+    common = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "OMP_NUM_THREADS": threads, "GLOO_SOCKET_IFNAME": "lo"}
+    common |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    return [{k: str(v) for k, v in (common | {"RANK": r, "LOCAL_RANK": r}).items()} for r in range(ranks)]
+
+
+def race(workload: Workload, entries: dict[Any, tuple[str, dict[str, Any]]], rounds: int) -> dict[Any, Result]:
+    """`entries` gives each a trainer and its own settings. One that fails is reported and left out."""
+    results = {name: Result() for name in entries}
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # frozen entrants must not be left behind
+    with ExitStack() as stack:
+        entrants = {name: Entrant(trainer, workload, settings, stack) for name, (trainer, settings) in entries.items()}
+        for number in trange(-2, rounds, leave=False, disable=None):  # first the start, and a turn to warm up
+            for name in list(results)[:: -1 if number > 0 and number % 2 else 1]:
+                try:
+                    if number == -2:
+                        entrants[name].wait_for_start()
+                        continue
+                    seconds, results[name].peak_bytes = entrants[name].turn()
+                    results[name].seconds += [seconds] * (number >= 0)
+                except RuntimeError as error:
+                    print(f"{name}: {error}", file=sys.stderr)
+                    del results[name]
+    return results
