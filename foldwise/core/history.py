@@ -20,7 +20,7 @@ def write_history(cfg: Config, run: RunFolder) -> None:
     curves = read_curves(run.log)
     if "loss" not in curves or "lr" not in curves:
         return
-    write_table(history_table(cfg, curves), run.file("history", ".csv"))
+    write_table(history_table(cfg, curves), run.file("history", ".csv"), for_spreadsheet=True)
 
     def lines(*wanted: tuple[str, str, str]) -> list[Line]:
         return [Line(label, colour, *thin(curves[key], _POINTS)[:2]) for key, label, colour in wanted if key in curves]
