@@ -32,6 +32,13 @@ def start(project, *flags, **how):
     return project.spawn("-m", "foldwise", *CV, *flags, **how)
 
 
+def temporary_folder(project):
+    """For TMPDIR, which a forked process has looked up already."""
+    project.append("configs/cfg_toy.py", "import tempfile\ntempfile.tempdir = None")
+    (project / "temporary").mkdir()
+    return project / "temporary"
+
+
 def test_folds_times_seeds_add_up_and_are_not_trained_twice(project):
     text = project.foldwise(*CV, "--seeds", "0,1", "--jobs", 2).text
     train, oof, told = (
@@ -75,16 +82,16 @@ def test_a_partial_oof_says_so_and_other_settings_are_never_mixed_in(project):
 
 
 def test_ctrl_c_stops_the_jobs_and_the_same_command_resumes(project):
-    flags = ("--folds", "0,1", "--noise", 0.1)
+    flags, temporary = ("--folds", "0,1", "--noise", 0.1), temporary_folder(project)
     project.foldwise(*CV, "--folds", 0, "--noise", 0.1, "--name", "whole")
-    job = start(project, *flags, env={"TOY_AT": "forward:36:wait", "TOY_TRACE": "trace", "TMPDIR": project / "input"})
+    job = start(project, *flags, env={"TOY_AT": "forward:36:wait", "TOY_TRACE": "trace", "TMPDIR": temporary})
     wait_until((project / "waiting0").exists)
     trainer = json.loads((project / "trace").read_text().splitlines()[0])["pid"]
     job.signal(signal.SIGINT)
     wait_until(lambda: "The jobs are saving" in job.output()[1])
     (project / "go").touch()
     assert "Traceback" not in job.wait(130).text
-    assert not psutil.pid_exists(trainer) and not list(project.root.glob("input/foldwise-*"))
+    assert not psutil.pid_exists(trainer) and not list(temporary.glob("foldwise-*"))
     assert not (project / OUT / "fold1").exists() and not (project / OUT / "cv.json").exists()
 
     project.foldwise(*CV, *flags, env={"TOY_TRACE": "again"})
@@ -93,6 +100,18 @@ def test_ctrl_c_stops_the_jobs_and_the_same_command_resumes(project):
     ]
     assert len(steps) <= 14 + 4
     assert largest_difference(project.run().weights(), project.run("whole").weights()) == 0
+
+
+def test_a_killed_command_leaves_no_secrets_once_its_job_has_ended(project):
+    temporary = temporary_folder(project)
+    job = start(project, "--s3_secret_key", "typed-as-a-flag", env={"TOY_AT": "forward:0:wait", "TMPDIR": temporary})
+    wait_until((project / "waiting0").exists)
+    job.signal(signal.SIGKILL)
+    job.wait(-signal.SIGKILL)
+    assert len(list(temporary.glob("foldwise-*"))) == 2  # the source and the overrides, which the job still uses
+    (project / "go").touch()
+    wait_until(lambda: not list(temporary.glob("foldwise-*")))
+    assert project.run().result["steps"] == 14
 
 
 def test_jobs_run_the_source_as_it_was_at_launch(project):
@@ -174,6 +193,26 @@ def test_a_run_that_train_py_holds_is_passed_over(project):
     lock = RunFolder(project / OUT / "fold0", 1).try_lock()
     assert "No fold has finished" in project.foldwise(*CV, "--folds", 0).text
     assert lock.is_locked and not list((project / OUT).rglob("*.json"))
+
+
+def test_averaged_labels_stay_within_those_of_the_table(project):
+    project.write("grades.csv", "id,a,b,c,w,y,fold\n" + "".join(f"r{k},.1,0,0,1,{k % 3}.0,{k % 2}\n" for k in range(8)))
+    project.write("test.csv", "id,a,b,c,w\nt,.1,0,0,1\n")
+    project.write("sample.csv", "id,y\nt,0\n")
+    project.write("postprocess/pp_stock.py", "def post_process_pipeline(cfg, out, df): return df[['id']].assign(y=9.0)")
+    flags = (
+        "--train_df",
+        "grades.csv",
+        "--test_df",
+        "test.csv",
+        "--sample_submission",
+        "sample.csv",
+        "--metric",
+        "qwk",
+    )
+    project.foldwise(*CV, *flags, "--folds", 0)
+    project.foldwise("blend", OUT, "-o", "blend", "-C", "cfg_toy", *flags)
+    assert [table(project, f"{made}/submission.csv").y["t"] for made in (OUT, "blend")] == [2, 2]
 
 
 def test_time_folds_and_a_metric_that_cannot_score_an_oof(project):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from foldwise.core.errors import UsageError
+from foldwise.core.errors import UsageError, first_few
 
 if TYPE_CHECKING:
     from foldwise.workflow.compare import Row
@@ -33,7 +33,12 @@ def run(args: argparse.Namespace) -> None:
     ranking = compare(args.runs, args.resamples, args.top)
     starts = [place for place, row in enumerate(ranking.rows) if row.rank == 1]
     ends = [*starts[1:], len(ranking.rows)]
-    print("\n\n".join(_table(ranking.rows[start:end]) for start, end in zip(starts, ends, strict=True)), flush=True)
+    print("\n\n".join(_table(ranking.rows[start:end]) for start, end in zip(starts, ends, strict=True)))
+    for place, blend in enumerate(ranking.blends):
+        score, held_out = (_figure(figure) or "none" for figure in (blend.score, blend.held_out_score))
+        about = f"{blend.metric or 'score'} {score}{' (partial)' * blend.partial}, held out {held_out}"
+        print("\n" * (place == 0) + f"blend {blend.path}: {about}, of {first_few(blend.used)}")
+    sys.stdout.flush()
     for warning in ranking.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if args.out:

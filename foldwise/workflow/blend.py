@@ -15,6 +15,7 @@ from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.metrics import METRICS, find_metric, metric_mode
 from foldwise.core.options import Config
 from foldwise.core.sources import copy_sources
+from foldwise.core.splits import Tables
 from foldwise.core.tables import write_table
 from foldwise.workflow.averaging import line_up, positions_of, target_columns
 from foldwise.workflow.climbing import climb, loss_of_weights, mix
@@ -105,7 +106,10 @@ def _scoring(cfg: Config | None, first: Experiment | None, out: Path) -> tuple[C
     if cfg is not None:
         cfg = Source(cfg.project_dir, str(cfg.config_file), cfg.config_overrides).load()
         cfg.run_dir, cfg.assets_dir = out, out / SOURCE / "assets"
-        return cfg, Truth(cfg)
+        truth = Truth(cfg)
+        if not cfg.label_range and (known := Tables(truth.table, None, None).label_range(cfg)):
+            cfg.label_range = cfg.config_overrides["label_range"] = known  # saved, for predicting without the table
+        return cfg, truth
     if first is None:
         raise UsageError("With only outside files, name a config with -C: it gives the metric and the tables.")
     return first.config(), first.truth

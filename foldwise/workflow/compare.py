@@ -20,6 +20,7 @@ from foldwise.workflow.bootstrap import RESAMPLES
 from foldwise.workflow.experiments import Experiment, find_experiments, short_names
 from foldwise.workflow.gaps import Gaps, metric_code
 from foldwise.workflow.judge import finite
+from foldwise.workflow.recipe import Blend, is_blend
 from foldwise.workflow.summary import summarise
 
 LEADERBOARD = "leaderboard.json"
@@ -54,6 +55,7 @@ class Row:
 class Comparison:
     rows: list[Row]
     warnings: list[str]
+    blends: list[Blend]
 
     def table(self) -> pd.DataFrame:
         """A row for each experiment, and a last column for each option that differs."""
@@ -89,14 +91,25 @@ def compare(paths: Sequence[str | Path] = (), resamples: int = RESAMPLES, top: i
                 row.gap = None if row.score is None else row.score - best
             warnings += _unlike(rows)
             warnings += _test_gaps(rows[:top], resamples, sign) if resamples else []
-    return Comparison([row for rows in sorted(contests.values(), key=len, reverse=True) for row in rows], warnings)
+    ranked = [row for rows in sorted(contests.values(), key=len, reverse=True) for row in rows]
+    return Comparison(ranked, warnings, list(_blends(paths, warnings)))
+
+
+def _blends(paths: Sequence[str | Path], warnings: list[str]) -> Iterator[Blend]:
+    """Those that are named, or lie directly in a folder that is."""
+    folders = (folder for path in map(Path, paths or ["output"]) for folder in (path, *sorted(path.glob("*"))))
+    for folder in dict.fromkeys(filter(is_blend, folders)):
+        try:
+            yield Blend.load(folder)
+        except UsageError as error:
+            warnings.append(str(error))
 
 
 def _load(paths: Sequence[str | Path], warnings: list[str]) -> list[Experiment]:
     found: dict[Path, Experiment] = {}
     for path in map(Path, paths or ["output"]):
         inside = find_experiments(path)
-        for folder in inside or [path] * bool(paths):
+        for folder in inside or [path] * bool(paths and not is_blend(path)):
             try:
                 found[folder.resolve()] = Experiment.load(folder)
             except UsageError as error:

@@ -160,6 +160,7 @@ class Experiment:
         cfg, files = (source or self.source).load(), self.runs[0].files
         cfg.seed, cfg.run_dir, cfg.assets_dir = files.seed, files.path, files.file("assets")
         cfg.use_assets, cfg.curr_stage = cfg.assets_dir.is_dir(), "val"
+        cfg.label_range = cfg.label_range or self.runs[0].manifest["overrides"].get("label_range")
         return cfg
 
     @cached_property
@@ -260,6 +261,8 @@ def _why_nothing(path: Path, started: list[Run]) -> str:
     if not path.exists():
         known = [str(found) for found in find_experiments()]
         return f"There is no experiment {path}.{did_you_mean(str(path), known)}"
+    if (path / "blend.json").is_file():
+        return f"{path} is a blend. Name its members instead."
     if RunFolder.all_in(path):
         return f"{path} is one fold's folder. Name the experiment, {path.parent}."
     return f"{path} holds no runs. Name an experiment's output_dir, such as output/cfg_x."

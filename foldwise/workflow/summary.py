@@ -40,6 +40,11 @@ def write_summary(
         experiment.stored_summary = {}
         if others := [run for run in experiment.left_out if run.result and run.identity != experiment.identity]:
             warn(f"Left out, since their settings, code or data differ: {first_few(run.name for run in others)}.")
+        if not _has_oof(experiment):
+            warn(
+                "No OOF is written, and the score is the mean of the runs' scores. "
+                "An OOF needs id_col, and a postprocess that returns a table with that column."
+            )
         summary, oof = _score(experiment, source)
         have = {(run.fold, run.seed) for run in experiment.runs}
         summary["missing_runs"] = [{"fold": k, "seed": seed} for k, seed in wanted if k >= 0 and (k, seed) not in have]
@@ -76,6 +81,11 @@ def _clear(path: Path, keep_aside: bool) -> None:
             file.unlink()
 
 
+def _has_oof(experiment: Experiment) -> bool:
+    """Runs that predict masks or maps save no predictions by id, and then none are missed."""
+    return any(run.files.predictions("val").exists() for run in experiment.runs)
+
+
 def _score(experiment: Experiment, source: Source | None) -> tuple[dict[str, Any], pd.DataFrame | None]:
     cfg, runs = experiment.options, experiment.runs
     in_all_folds = set.intersection(*({run.seed for run in seeds} for seeds in experiment.by_fold.values()))
@@ -99,13 +109,14 @@ def _score(experiment: Experiment, source: Source | None) -> tuple[dict[str, Any
     try:
         if None not in experiment.by_fold and (cfg.train_df or cfg.val_df):
             summary["missing_folds"] = [fold for fold in experiment.truth.folds if fold not in experiment.by_fold]
-        oof = experiment.oof()
-        summary |= {"rows": len(oof), **_split_digests(oof, cfg.id_col)}
-        joined, rows = experiment.truth.join(oof)
-        oof = joined.drop_duplicates(cfg.id_col)
-        summary["missing_rows"] = int(experiment.truth.validated[cfg.id_col].nunique()) - len(oof)
-        if any("score" in run.result["metrics"] for run in runs):
-            summary |= _pooled(experiment, experiment.config(source), joined, rows, sorted(in_all_folds))
+        if _has_oof(experiment):
+            oof = experiment.oof()
+            summary |= {"rows": len(oof), **_split_digests(oof, cfg.id_col)}
+            joined, rows = experiment.truth.join(oof)
+            oof = joined.drop_duplicates(cfg.id_col)
+            summary["missing_rows"] = int(experiment.truth.validated[cfg.id_col].nunique()) - len(oof)
+            if any("score" in run.result["metrics"] for run in runs):
+                summary |= _pooled(experiment, experiment.config(source), joined, rows, sorted(in_all_folds))
     except Exception as error:  # hours of training still get their figures
         cause = error if isinstance(error, FoldwiseError) else f"Scoring the OOF failed with {error!r}."
         warn(f"{cause} So the score of {experiment.path} is the mean of its runs' scores.")
