@@ -96,6 +96,7 @@ SAVED = {
     "xlsx with notes and typed commas": workbook(
         [["Read me"]], [ROWS[0], *EXPECTED.assign(price=["1.234,5", "0,25", "-17,125"]).fillna("").to_numpy().tolist()]
     ),
+    "xlsx from column B": workbook([["", *row] for row in (ROWS[0], *EXPECTED.fillna("").to_numpy().tolist())]),
     "xlsx": workbook([["Sales"], [], ROWS[0], *EXPECTED.fillna("").to_numpy().tolist(), [""]]),
 }
 
@@ -135,6 +136,7 @@ REFUSED = [
     (gzip.compress(SAVED["gzip"]), "another archive"),
     (zipped(**{"a.csv": CLEAN, "b.csv": CLEAN}), "holds a.csv, b.csv"),
     (zipped(**{"a.jsonl": '{"id": 1}\n\n{"id": '}), "line 3: not a whole JSON object"),
+    (zipped(**{"a.jsonl": r'{"a": "\ud83d\ude00"}' + "\n" + r'{"a": "\ud83d"}'}), "line 2: a text holds half"),
     (zipped(**{"xl/workbook.xml": "<"}), "is damaged"),
     (workbook(ROWS, ROWS), "several sheets"),
     (workbook([["T"], ["id", "fold"], [1, 0], [2, "x"]]), "line 4: the fold is 'x'"),
@@ -202,6 +204,18 @@ def test_what_only_looks_like_a_quirk_is_left_alone(read, content, cells):
 def test_a_stray_word_among_numbers_is_pointed_out(read, capsys):
     read("id,a\n1,2.5\n2,#DIV/0!\n3,4\n")
     assert "line 3: '#DIV/0!' is not a number" in capsys.readouterr().err
+    read("id,a\n1,2.5\n2,(1.5)\n3,(4)\n")
+    assert "line 3: '(1.5)' is not a number" in capsys.readouterr().err
+
+
+def test_none_and_na_are_classes_only_among_the_words_of_a_target(read, capsys):
+    df = read("id,y,n,other\n1,mild,1,a\n2,None,NA,None\n3,NA,2,NA\n4,,3,b\n", label_cols=["y", "n", "absent"])
+    assert df.fillna({"y": "?", "n": 0, "other": "?"}).drop(columns="id").to_dict("list") == {
+        "y": ["mild", "None", "NA", "?"],
+        "n": [1, 0, 2, 3],
+        "other": ["a", "?", "?", "b"],
+    }
+    assert "line 3: 'None' in y is taken as a class" in capsys.readouterr().err
 
 
 def test_a_long_column_has_one_type(read):
@@ -228,3 +242,18 @@ def test_limits(read, monkeypatch):
             read(packed)
     with pytest.raises(UsageError, match="more than 10 cells"):
         read(workbook(ROWS))
+
+
+def test_a_few_bytes_that_stand_for_many_cells_are_refused(read, monkeypatch, tmp_path):
+    monkeypatch.setattr(source, "ALWAYS_CELL_BYTES", 2**20)
+    monkeypatch.setattr(source, "MAX_CELLS_RATIO", 2)
+    files = [
+        workbook([["a"], *[["x" * 30_000]] * 40]),
+        zipped(**{"t.jsonl": "".join(f'{{"a{row}": 1}}\n' for row in range(400))}),
+    ]
+    for df in (pd.DataFrame({"a": 0.0}, range(200_000)), pd.DataFrame({"a": ["x" * 30_000] * 40})):
+        df.to_feather(tmp_path / "t.feather", compression="zstd")
+        files += [df.to_parquet(), (tmp_path / "t.feather").read_bytes()]
+    for content in files:
+        with pytest.raises(UsageError, match="unpacks to more than 1 MiB"):
+            read(content)

@@ -1,4 +1,5 @@
 import csv
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
@@ -11,12 +12,12 @@ RISKY = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\t1"]
 
 
 def test_only_tables_for_spreadsheets_guard_against_formulas(tmp_path):
-    df = pd.DataFrame({"=name": [*RISKY, "-1.5", "a=b"], "value": -2})
+    df = pd.DataFrame({"=name": [*RISKY, Path("=run"), "-1.5", "a=b"], "value": -2})
     for guard, mark in ((True, "'"), (False, "")):
         write_table(df, tmp_path / "t.csv", for_spreadsheet=guard)
         with open(tmp_path / "t.csv", newline="") as file:
             texts, values = zip(*csv.reader(file), strict=True)
-        assert list(texts) == [mark + text for text in ("=name", *RISKY)] + ["-1.5", "a=b"]
+        assert list(texts) == [mark + text for text in ("=name", *RISKY, "=run")] + ["-1.5", "a=b"]
         assert set(values[1:]) == {"-2"}
 
 
@@ -34,9 +35,15 @@ def test_pandas_reads_our_archives(tmp_path):
         assert pd.read_csv(tmp_path / name).equals(df)
 
 
-@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.pkl"])
+@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.csv", "t.pkl"])
 def test_a_refused_table_leaves_the_old_file(tmp_path, name):
     (tmp_path / name).write_text("old")
     with pytest.raises(UsageError, match=name):
-        write_table(pd.DataFrame({"mixed": [1, "a\x01"]}), tmp_path / name)
+        write_table(pd.DataFrame({"mixed": [1, "a\0"]}), tmp_path / name)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_place_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UsageError, match=r"Cannot write .*t\.csv"):
+        write_table(pd.DataFrame({"a": [1]}), tmp_path / "file/t.csv")

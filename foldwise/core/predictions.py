@@ -87,5 +87,6 @@ def rows_by_id(predictions: pd.DataFrame, ids: pd.Series, id_col: str, what: str
         raise UsageError(f"The predictions hold these ids twice: {first_few(have[have.duplicated()].unique())}.")
     positions = pd.Index(have).get_indexer(want)
     if (positions < 0).any():
-        raise UsageError(f"The predictions lack these ids of {what}: {first_few(want[positions < 0])}.")
+        lacking = want[positions < 0].astype(str).replace("", "an empty one")
+        raise UsageError(f"The predictions lack these ids of {what}: {first_few(lacking)}.")
     return predictions.iloc[positions].reset_index(drop=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.core.config import for_fold
+from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.metrics import find_metric
 from foldwise.core.options import Config, as_list
@@ -97,7 +98,13 @@ def _existing(cfg: Config, key: str) -> str:
 def _read(cfg: Config, key: str) -> pd.DataFrame | None:
     if not getattr(cfg, key):
         return None
-    return read_table(_existing(cfg, key), cfg.id_col, label_cols=as_list(cfg.target_cols))
+    targets = as_list(cfg.target_cols)
+    table = read_table(_existing(cfg, key), cfg.id_col, label_cols=targets)
+    by_lower_case = {name.lower(): name for name in table}
+    for name in (*as_list(cfg.id_col), *targets):
+        if name not in table and name.lower() in by_lower_case:
+            warn(f"{key} has no column {name}, but has {by_lower_case[name.lower()]}. Letter case counts.")
+    return table
 
 
 def _folds(table: pd.DataFrame, key: str) -> pd.Series:

@@ -96,7 +96,8 @@ def tidy_names(table: Table, exact: Collection[str]) -> None:
         doubled = (repr(old) for old, new in zip(df.columns, names, strict=True) if names.count(new) > 1)
         raise UsageError(f"{table.path} has columns that cannot be told apart: {first_few(doubled)}. Rename one.")
     df.columns = names
-    if INDEX in names and INDEX not in exact and len(names) > 1 and as_ids(df[INDEX]).dtype == "int64":
+    unnamed = INDEX in names and INDEX not in exact and len(names) > 1
+    if unnamed and (as_ids(df[INDEX]).dtype == "int64" or df[INDEX].eq("").all()):
         del df[INDEX]
 
 

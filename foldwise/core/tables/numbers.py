@@ -10,6 +10,7 @@ from foldwise.core.tables.columns import Table, first_row, is_text
 _SIGN, _EXPONENT, _GAP = "[-+\u2212]?", r"(?:[eE][-+]?\d+)?", "\u00a0\u202f'\u2019"
 _WITH_COMMA = rf"{_SIGN}(?:\d+|[1-9]\d{{0,2}}(?:[. {_GAP}]\d{{3}})+)(?:,\d+)?{_EXPONENT}"
 _WITH_POINT = rf"{_SIGN}(?:\d+|[1-9]\d{{0,2}}(?:[,{_GAP}]\d{{3}})+)(?:\.\d+)?{_EXPONENT}"
+_ACCOUNTING = r"\(\d[\d.,]*\)|\d[\d.,]*-"  # negative amounts, or else tuples and open ranges
 _SAMPLE = 200
 
 
@@ -53,7 +54,7 @@ def _numeric_text(column: pd.Series) -> pd.Series | None:
         return None
     first = column.head(_SAMPLE).dropna()
     first = first if len(first) else column.dropna().head(_SAMPLE)
-    numbers = sum(bool(re.fullmatch(f"{_WITH_COMMA}|{_WITH_POINT}", str(cell).strip())) for cell in first)
+    numbers = sum(bool(re.fullmatch(f"{_WITH_COMMA}|{_WITH_POINT}|{_ACCOUNTING}", str(cell).strip())) for cell in first)
     return column.dropna().astype(str).str.strip() if numbers > len(first) / 2 else None
 
 
@@ -79,6 +80,7 @@ def _to_numbers(cells: pd.Series, thousands: str) -> pd.Series:
 
 def _warn_of_strays(table: Table, name: str, cells: pd.Series) -> None:
     strays = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").isna()
-    if 0 < strays.sum() <= max(1, len(cells) // 100):
+    few = strays.sum() <= max(1, len(cells) // 100)
+    if strays.any() and not strays.all() and (few or _all(cells[strays], _ACCOUNTING)):
         row = first_row(strays)
         table.warn(row, f"{cells[row][:40]!r} is not a number, so all of {name} is read as text.")
