@@ -13,7 +13,7 @@ from contextlib import suppress
 
 PRELOADED = [
     *("torch._dynamo", "torch.distributed.run", "timm", "cv2", "pandas", "sklearn.metrics", "scipy.stats"),
-    *("filelock", "threadpoolctl", "tqdm", "boto3", "tensorboard.summary.writer.record_writer"),
+    *("filelock", "threadpoolctl", "tqdm", "boto3", "tensorboard.compat.proto.event_pb2"),
     *("PIL.ImageDraw", "PIL.ImageFont", "PIL.PngImagePlugin"),
     *("transformers.models.bert.modeling_bert", "transformers.models.auto.tokenization_auto"),
 ]
@@ -44,7 +44,8 @@ def serve(address):
     import select
 
     for name in PRELOADED:
-        importlib.import_module(name)
+        with suppress(ModuleNotFoundError):  # `make test-gpu` does without some
+            importlib.import_module(name)
     gc.freeze()
     server = socket.create_server(address, family=socket.AF_UNIX, backlog=64)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -90,6 +91,7 @@ def mind(connection):
 def become(descriptors, argv, folder, environment):
     import atexit
     import runpy
+    import tempfile
     import threading
     import traceback
 
@@ -102,6 +104,7 @@ def become(descriptors, argv, folder, environment):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    tempfile.tempdir = None
     numpy.random.seed()  # as unseeded as a new interpreter
     torch.default_generator.seed()
     sys.executable = environment["WARM_PYTHON"]

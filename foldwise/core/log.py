@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shutil
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from foldwise.core.secrets import masked, scrub, scrub_source
 
 PHASES = ("data", "forward", "backward", "update", "evaluation", "saving")  # their seconds are logged under time/
 _LARGEST_TEXT = 1 << 24
+_SECONDS_BETWEEN_WRITES = 0.1  # opening the file for each quick step would take a twentieth of it
 
 
 @contextmanager
@@ -40,6 +42,8 @@ class RunLog:
         self.step = 0
         self.before_next_step: Callable[[], None] | None = None  # called once; a resume has cut the log back by then
         self._line: dict[str, Any] = {}
+        self._ended: list[dict[str, Any]] = []  # lines that wait to be written together
+        self._written_at = -math.inf
         self._files: Counter[str] = Counter()  # of this step, by name
         self._owner = os.getpid()
 
@@ -47,13 +51,14 @@ class RunLog:
         if self.run is None:
             return
         plain = {key: _plain(key, value) for key, value in values.items()}
-        if step is not None and step != self.step:
-            self._append({"step": describe(step)} | plain)
-        elif os.getpid() != self._owner:  # a loader worker
-            self._append({"step": self.step} | plain)
+        step = self.step if step is None or step == self.step else describe(step)
+        if os.getpid() != self._owner:  # a loader worker
+            self._append([{"step": step} | plain])
+        elif step != self.step:
+            self._ended.append({"step": step} | plain)
         else:
-            if any(self._line.get(key, value) != value for key, value in plain.items()):
-                self.flush()
+            if self._line and any(self._line.get(key, value) != value for key, value in plain.items()):
+                self.end_line()
             self._line |= plain
 
     def amend(self, values: Mapping[str, float]) -> None:
@@ -69,30 +74,44 @@ class RunLog:
         return self.run.file("files") / (name + (f"_{number}" if number > 1 else "") + suffix)
 
     def start_step(self, step: int) -> None:
-        self.flush()
+        self.end_line()
         if call := self.before_next_step:
             self.before_next_step = None
             call()
         self._files.clear()
         self.step = step
 
-    def flush(self) -> None:
+    def end_line(self) -> None:
         line, self._line = self._line, {}
         if line:
-            self._append({"step": self.step} | line)
+            self._ended.append({"step": self.step} | line)
+        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+            self._write_ended()
 
-    def _append(self, line: dict[str, Any]) -> None:
+    def flush(self) -> None:
+        self.end_line()
+        self._write_ended()
+
+    def _write_ended(self) -> None:
+        lines, self._ended = self._ended, []
+        if lines and os.getpid() == self._owner:  # a forked worker has a copy of them
+            self._append(lines)
+            self._written_at = time.monotonic()
+
+    def _append(self, lines: list[dict[str, Any]]) -> None:
         assert self.run
         with disk_errors(self.run.log), open(self.run.log, "ab") as file:
-            file.write(json.dumps(line).encode() + b"\n")
+            file.write("".join([json.dumps(line) + "\n" for line in lines]).encode())
 
     def state_dict(self) -> dict[str, Any]:
+        self._write_ended()
         size = self.run.log.stat().st_size if self.run and self.run.log.exists() else 0
         return {"size": size, "step": self.step, "line": dict(self._line)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go back to where the state was taken, so that no step is logged twice."""
         self.step, self._line = state["step"], dict(state["line"]) if self.run else {}
+        self._ended = []
         if self.run and self.run.log.exists():
             with open(self.run.log, "rb+") as file:
                 file.truncate(_last_line_end(file, state["size"]))
@@ -104,7 +123,8 @@ class RunLog:
         self[key].log(value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_line": {}, "_owner": None, "before_next_step": None}  # a copy writes calls through
+        """A copy writes its calls through."""
+        return vars(self) | {"_line": {}, "_ended": [], "_owner": None, "before_next_step": None}
 
     def __repr__(self) -> str:
         return "RunLog()"

@@ -21,9 +21,9 @@ def clip_gradients(cfg: Config, parameters: Sequence[Tensor], norm: Tensor) -> T
     """Clip as `clip_mode` says, given the gradient's norm. Returns the norm afterwards, if it is to be logged."""
     if cfg.clip_mode == "norm":
         two_norm = norm if cfg.grad_norm_type == 2 else calc_grad_norm(parameters)
-        factor = (cfg.clip_grad / (two_norm + 1e-6)).clamp(max=1.0)
-        torch._foreach_mul_([p.grad for p in parameters if p.grad is not None], factor)
-        return norm * factor
+        excess = two_norm.div(cfg.clip_grad).clamp_(min=1.0)
+        torch._foreach_div_([g for p in parameters if (g := p.grad) is not None], excess)
+        return norm.div(excess)
     if cfg.clip_mode == "value":
         torch.nn.utils.clip_grad_value_(parameters, cfg.clip_grad)
     else:

@@ -83,6 +83,10 @@ class Upload:
         return self._batch
 
 
+def back_on_cpu(batch: Any) -> Any:
+    return map_leaves(lambda leaf: leaf.cpu() if isinstance(leaf, Tensor) else leaf, batch)
+
+
 class GpuSamples:
     """A GPU runs behind the host, whose clock books most of its work to the update.
 

@@ -1,8 +1,10 @@
 """Exact evaluation: whole batches are dealt to the ranks, and their outputs joined in the dataset's order."""
 
+import ctypes
+import functools
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,8 @@ from foldwise.engine.fetch import Batch, Ticket, TicketLoader, is_stream, stream
 from foldwise.engine.gradients import losses_in, weighted_means
 from foldwise.engine.monitor import bar_is_shown
 from foldwise.engine.seeding import reseed
+
+_BYTES_BETWEEN_TRIMS = 1 << 26
 
 
 class Kept(NamedTuple):
@@ -108,8 +112,12 @@ def _on_cpu(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         value = torch.from_numpy(value.copy()) if value.dtype.kind in "biuf" else value.tolist()
     if isinstance(value, Tensor):
-        half = value.dtype in (torch.float16, torch.bfloat16)
-        return value.detach().to("cpu", torch.float32 if half else value.dtype, copy=True)
+        dtype = torch.float32 if value.dtype in (torch.float16, torch.bfloat16) else value.dtype
+        if value.layout != torch.strided or value.is_nested or not value.numel():
+            return value.detach().to("cpu", dtype, copy=True)
+        # In numpy's memory: torch's aligned blocks do not fit the gaps that freed ones leave, which doubles the use.
+        memory = torch.from_numpy(np.empty(value.numel() * dtype.itemsize, np.uint8))
+        return torch.empty(0, dtype=dtype).set_(memory.untyped_storage(), 0, value.shape).copy_(value.detach())
     if isinstance(value, Mapping):
         return {key: _on_cpu(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -139,6 +147,23 @@ def _join(values: list[Any]) -> Any:
         tensors = [torch.atleast_1d(torch.as_tensor(value)) for value in present]
         filled = [tensor for tensor in tensors if len(tensor)] or tensors[:1]
         if all(tensor.shape[1:] == filled[0].shape[1:] for tensor in filled):
-            return torch.cat(filled)
+            del present, tensors, values[:]
+            return _concatenate(filled)
         present = tensors
     return [row for value in present for row in (value if isinstance(value, list | Tensor) else [value])]
+
+
+def _concatenate(parts: list[Tensor]) -> Tensor:
+    """Empties the list as it goes, so that memory is given back while the whole fills."""
+    if parts[0].layout != torch.strided:
+        return torch.cat(parts)
+    end, dtype = sum(map(len, parts)), functools.reduce(torch.promote_types, {part.dtype for part in parts})
+    whole, freed = torch.empty(end, *parts[0].shape[1:], dtype=dtype), 0
+    while parts:
+        start, freed = end - len(parts[-1]), freed + parts[-1].nbytes
+        whole[start:end], end = parts.pop(), start
+        if freed > _BYTES_BETWEEN_TRIMS:
+            freed = 0
+            with suppress(AttributeError, OSError, TypeError):  # only glibc has it, and sits on what is freed
+                ctypes.CDLL(None).malloc_trim(0)
+    return whole

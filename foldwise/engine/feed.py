@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from foldwise.core.console import say, warn
 from foldwise.core.errors import UsageError
 from foldwise.core.options import Config
 from foldwise.engine import cuda, ranks, stopping
-from foldwise.engine.device import batch_to_device
 from foldwise.engine.fetch import Batch, Ticket, TicketLoader, is_stream, stream_batches
 from foldwise.engine.progress import Progress
 from foldwise.engine.sampling import epoch_order
@@ -123,7 +120,7 @@ class Feed:
             if position > first:
                 counts = [len(of_rank) for of_rank in items]
                 if min(counts) < max(counts):
-                    own = batches and batches[0]._replace(data=batch_to_device(batches[0].data, torch.device("cpu")))
+                    own = batches and cuda.back_on_cpu(batches[0])
                     filler = ranks.share_from(counts.index(max(counts)), own)
                     batches += [filler._replace(items=0)] * (max(counts) - len(batches))
                 ends_epoch = not any(following[1])

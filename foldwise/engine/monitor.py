@@ -19,6 +19,7 @@ from foldwise.engine.timing import Stopwatch, in_words
 if TYPE_CHECKING:
     from foldwise.engine.feed import Step
 
+_SECONDS_BETWEEN_DRAWINGS = 0.25
 _SECONDS_BETWEEN_LINES = 120  # where there is no bar
 _SECONDS_BETWEEN_TIMINGS = 60  # on the console; the log has every epoch's
 _SKIPS_TOLD = 3
@@ -40,7 +41,7 @@ class Monitor:
             f"on {cfg.world_size} x {device_type(cfg)} in {precision}."
         )
         self._total, self._first, self._began = total_steps, progress.step, time.monotonic()
-        self._spoke_at = self._timed_at = self._began
+        self._spoke_at = self._drawn_at = self._timed_at = self._began
         self._stopwatch, self._period_ends = Stopwatch(cfg), False
         self.lap = self._stopwatch.lap
         self._net = nn.Module()
@@ -54,6 +55,7 @@ class Monitor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._bar.update(self._progress.step - self._bar.n)
         self._bar.close()
         if self._profiler:
             self._profiler.stop(self._progress.step)
@@ -69,7 +71,7 @@ class Monitor:
             if self._period_ends:
                 self._end_period()
             if not progress.done:
-                self._log.flush()  # here, or it would count as waiting for data
+                self._log.end_line()  # here, or it would count as waiting for data
             self.lap("saving")
             self._between_steps()
 
@@ -116,11 +118,14 @@ class Monitor:
             what = "gradient" if math.isfinite(figures["loss"]) else "loss"
             warn(f"Step {progress.step} is skipped: its {what} is not finite.")
 
+        now = time.monotonic()
         if not self._bar.disable:
-            self._bar.set_description_str(f"epoch {progress.epoch}", refresh=False)
-            self._bar.set_postfix_str(f"loss {progress.epoch_loss:.4g}, lr {lr:.2g}", refresh=False)
-            self._bar.update()
-        elif (now := time.monotonic()) - self._spoke_at > _SECONDS_BETWEEN_LINES:
+            if ends or now - self._drawn_at > _SECONDS_BETWEEN_DRAWINGS:
+                self._drawn_at = now
+                self._bar.set_description_str(f"epoch {progress.epoch}", refresh=False)
+                self._bar.set_postfix_str(f"loss {progress.epoch_loss:.4g}, lr {lr:.2g}", refresh=False)
+                self._bar.update(progress.step - self._bar.n)
+        elif now - self._spoke_at > _SECONDS_BETWEEN_LINES:
             pace = (now - self._began) / (progress.step - self._first)
             left = f", {tqdm.format_interval((self._total - progress.step) * pace)} left" if self._total else ""
             self._say(f"lr {lr:.2g}{left}")

@@ -1,5 +1,6 @@
 """Loader workers that use one thread, sit out the signals meant for the run, and never outlive it."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -19,6 +20,9 @@ from foldwise.engine.cuda import is_cuda
 
 _SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _CAN_BLOCK = hasattr(signal, "pthread_sigmask")
+
+if hasattr(os, "register_at_fork"):  # a worker that collected its parent's garbage could free CUDA memory, and abort
+    os.register_at_fork(after_in_child=gc.freeze)
 
 
 def make_loader(cfg: Config, batches: Dataset[Any], tickets: Iterable[Any] | None = None) -> DataLoader[Any]:

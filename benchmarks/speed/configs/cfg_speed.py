@@ -22,6 +22,9 @@ cfg = SimpleNamespace(
     channels_last=False,
     compile_model=False,
     compile_mode="reduce-overhead",
+    width=256,  # of the MLP
+    outputs=10,
+    rows=0,  # as many as the table has
     val_rows=0,
     fast=False,
 )

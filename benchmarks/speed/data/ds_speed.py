@@ -10,7 +10,7 @@ DISTINCT_ITEMS = 256
 
 class CustomDataset(Dataset):
     def __init__(self, df: Any, cfg: Any, aug: Any = None, mode: str = "train") -> None:
-        self.df, self.rows = df, cfg.rows if mode == "train" else cfg.val_rows
+        self.df, self.rows = df, (cfg.rows if mode == "train" else cfg.val_rows) or len(df)
         shape, generator = (DISTINCT_ITEMS, *cfg.shape), torch.Generator().manual_seed(0)
         tokens = cfg.net.startswith("bert")
         self.x = torch.randint(1000, shape, generator=generator) if tokens else torch.randn(shape, generator=generator)

@@ -18,9 +18,8 @@ class Net(nn.Module):
 
             self.body = BertForSequenceClassification(BertConfig(num_labels=10, **BERTS[cfg.net]))
         elif cfg.net == "mlp":
-            width = getattr(cfg, "width", 256)
-            layers = [nn.Linear(64, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
-            self.body = nn.Sequential(*layers, nn.Linear(width, getattr(cfg, "outputs", 10)))
+            layers = [nn.Linear(64, cfg.width), nn.ReLU(), nn.Linear(cfg.width, cfg.width), nn.ReLU()]
+            self.body = nn.Sequential(*layers, nn.Linear(cfg.width, cfg.outputs))
         else:
             import torchvision
 

@@ -1,14 +1,15 @@
 """TensorBoard event files, one for each start of the run. They are written without torch, which is slow to import."""
 
 import json
+import struct
 import textwrap
 import time
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 from PIL import Image
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from foldwise.core.trackers import Point, Tracker, is_picture
 
@@ -18,7 +19,7 @@ _LONGEST_TEXT = 100_000
 class Client(Tracker):
     def open(self) -> None:
         file = self.job.home / f"events.out.tfevents.{time.time():.6f}"
-        self._records = RecordWriter(file.open("wb"))
+        self._records = file.open("wb")
         self._write(file_version="brain.Event:2")
         # TensorBoard can forget, so the steps that a resumed run takes again show their new values.
         sent = self.memory["sent"]
@@ -42,7 +43,15 @@ class Client(Tracker):
         self._records.close()
 
     def _write(self, **fields: Any) -> None:
-        self._records.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+        """A TFRecord. TensorBoard's own writer takes its checksums in pure Python, at several times the cost."""
+        event = event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
+        length = struct.pack("<Q", len(event))
+        self._records.write(length + _checksum(length) + event + _checksum(event))
+
+
+def _checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def _add(summary: Any, key: str, value: float | str | Path) -> None:
