@@ -57,6 +57,8 @@ def _figure(value: float | None, layout: str = ".5g") -> str:
 
 
 def _spelled(value: Any) -> str:
+    if isinstance(value, float):  # a sweep draws 17 digits
+        value = float(f"{value:.6g}")
     text = value if isinstance(value, str) and value.isprintable() else json.dumps(value, separators=(",", ":"))
     half = _LONGEST_VALUE // 2
     return "None" if value is None else text if len(text) <= _LONGEST_VALUE else f"{text[: half - 3]}...{text[-half:]}"

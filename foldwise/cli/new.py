@@ -1,6 +1,7 @@
 """Start a competition folder, or add a recipe to one."""
 
 import argparse
+import os
 import shlex
 
 
@@ -18,7 +19,10 @@ def run(args: argparse.Namespace) -> None:
     written = new_project(args.folder, args.recipe, args.standalone)
     recipe = args.recipe.removeprefix("cfg_")
     about = template()["recipes"][recipe]
-    print(f"Wrote {len(written)} files in {args.folder}. Next:\n\n  cd {shlex.quote(args.folder)}")
+    here = os.path.samefile(args.folder, ".")
+    print(f"Wrote {len(written)} files {'here' if here else f'in {args.folder}'}. Next:\n")
+    if not here:
+        print(f"  cd {shlex.quote(args.folder)}")
     if args.standalone or about.get("requires"):
         print("  pip install -r requirements.txt")
     print(f"  torchrun train.py -C cfg_{recipe}{' --fold 0' if about.get('folds', True) else ''}")
