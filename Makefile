@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RACE ?= --compile tuned foldwise
 GUARANTEES := cuda update evaluation resume faults streams stopping secrets
 
 .PHONY: demo test test-gpu lint docs
@@ -16,8 +17,8 @@ test-gpu:
 	$(PYTHON) -c "import cv2, google_crc32c, pandas, psutil, pynvml, sklearn, tensorboard, timm, transformers, xdist" 2>/dev/null \
 		|| $(PYTHON) -m pip install -q -r requirements.txt psutil pytest-xdist transformers
 	FOLDWISE_TEST_GPUS=$$($(PYTHON) -c "import torch; print(torch.cuda.device_count())") PYTHONPATH="$(CURDIR):$$PYTHONPATH" \
-		$(PYTHON) -m pytest -q -n auto --maxprocesses 12 $(GUARANTEES:%=tests/test_%.py)
-	$(PYTHON) benchmarks/speed/compare.py --rounds 5 --compile tuned foldwise
+		$(PYTHON) -m pytest -q -n auto --maxprocesses 12 $(GUARANTEES:%=tests/test_%.py); \
+	tested=$$?; $(PYTHON) benchmarks/speed/compare.py --rounds 5 $(RACE) && exit $$tested
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

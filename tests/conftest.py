@@ -18,6 +18,7 @@ os.environ.update(
     NO_ALBUMENTATIONS_UPDATE="1",
     WANDB_ERROR_REPORTING="false",
     HF_HUB_OFFLINE="1",
+    TORCHINDUCTOR_COMPILE_THREADS="1",  # its pool of processes does not start under the warm Python
     PYTORCH_NVML_BASED_CUDA_CHECK="1",  # asking CUDA itself would spoil the warm server for forks
 )
 if not GPUS:

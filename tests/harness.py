@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,9 +28,11 @@ cfg.tf32, cfg.deterministic, cfg.mixed_precision = False, True, "--amp_dtype" in
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below those that the system hands out, or another test's connection could take it before it is used."""
+    while True:
+        port = random.SystemRandom().randrange(15_000, 30_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_until(condition, seconds=120):
@@ -83,6 +87,8 @@ class Job:
         """`status` is the one expected: a number, "failure" for any but 0, or None for any at all."""
         try:
             statuses = [process.wait(TIMEOUT) for process in self.processes]
+        except subprocess.TimeoutExpired:
+            pytest.fail(f"still running, {[each.poll() for each in self.processes]}:\n{''.join(self.output())}")
         finally:
             for process in self.processes:
                 process.kill()
@@ -124,9 +130,12 @@ class Project:
             common = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "MASTER_ADDR": "127.0.0.1"}
             common |= {"MASTER_PORT": free_port()} | environments[0]
             environments = [common | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(ranks)]
-        if 0 < GPUS < ranks:  # NCCL lets ranks share a GPU if it takes each for a machine of its own
-            shared = {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1, "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": 1}
-            environments = [own | shared | {"NCCL_HOSTID": f"machine{own['RANK']}"} for own in environments]
+        if GPUS:  # NCCL lets ranks share a GPU if it takes each for a machine of its own
+            nccl = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": 1}
+            environments = [nccl | {"NCCL_HOSTID": self.root} | own for own in environments]
+        if 0 < GPUS < ranks:
+            apart = {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
+            environments = [own | apart | {"NCCL_HOSTID": f"machine{own['RANK']}"} for own in environments]
         self._jobs.append(Job([sys.executable if cold else self.python, *argv], self.root, environments))
         return self._jobs[-1]
 

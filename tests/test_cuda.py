@@ -112,7 +112,8 @@ def test_outputs_leave_the_gpu_and_the_cache_can_be_emptied(project):
         """
         class Net(Net):
             def forward(self, batch):
-                torch.empty(1 << 28, device="cuda")
+                with torch.cuda.stream(torch.cuda.Stream()):  # so that nothing lasting moves into the freed block
+                    torch.empty(1 << 28, device="cuda")
                 return super().forward(batch) | {"large": torch.ones(len(batch["x"]), 1 << 20, device="cuda")}
         """,
     )

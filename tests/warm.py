@@ -90,6 +90,7 @@ def mind(connection):
 
 def become(descriptors, argv, folder, environment):
     import atexit
+    import faulthandler
     import runpy
     import tempfile
     import threading
@@ -105,6 +106,8 @@ def become(descriptors, argv, folder, environment):
     os.environ.clear()
     os.environ.update(environment)
     tempfile.tempdir = None
+    if seconds := environment.get("FOLDWISE_TEST_SECONDS"):  # shows where a process hangs
+        faulthandler.dump_traceback_later(0.9 * int(seconds))
     numpy.random.seed()  # as unseeded as a new interpreter
     torch.default_generator.seed()
     sys.executable = environment["WARM_PYTHON"]

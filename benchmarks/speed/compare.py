@@ -23,7 +23,11 @@ NAMES = {
     "foldwise": "foldwise",
 }
 PEERS = ("lightning", "accelerate", "transformers")
-COLUMNS = {"defaults": {}, "fast settings": {"fast": True}, "compiled": {"fast": True, "compile_model": True}}
+COLUMNS = {
+    "defaults": {},
+    "fast settings": {"fast": True},
+    "compiled": {"fast": True, "compile_model": True, "compile_mode": "reduce-overhead"},
+}
 
 MLP = {"net": "mlp", "shape": [64], "rows": 128_000, "epochs": 100}
 RESNET18 = {"net": "resnet18", "shape": [3, 64, 64], "rows": 128_000}
@@ -36,8 +40,8 @@ WORKLOADS = {
     "bert-small-awp": Workload(SMALL_BERT, steps=3),
     "evaluation": Workload(MLP | {"rows": 16_000, "val_rows": 16_000}, steps=500),  # a turn is an epoch
     "two-ranks": Workload(RESNET18, steps=4, ranks=2),
-    "resnet50": Workload(RESNET50, steps=24, lead=10),
-    "bert-base-awp": Workload(BERT, steps=10, lead=3),
+    "resnet50": Workload(RESNET50, steps=20, lead=10),
+    "bert-base-awp": Workload(BERT, steps=8, lead=3),
 }
 FOR_GPU = ["resnet50", "bert-base-awp"]
 
@@ -59,7 +63,8 @@ def show(name: str, results: dict[tuple[str, str], Result], rounds: int) -> None
         if own := results.get((trainer, "defaults")):
             cells = [spread(plain, results[trainer, c]) if (trainer, c) in results else "" for c in columns]
             print("| " + " | ".join([NAMES[trainer], *cells, f"{own.peak_bytes / plain.peak_bytes:.2f}"]) + " |")
-    rivals = {"tuned by hand": [("tuned", "defaults")], "the usual loop": [("usual", "defaults")]}
+    rivals = {"the usual loop": [("usual", "defaults")]}
+    rivals |= {f"tuned by hand ({column})": [("tuned", column)] for column in columns}
     rivals |= {f"the best peer ({column})": [(peer, column) for peer in PEERS] for column in columns}
     print()
     for column in (column for column in columns if ("foldwise", column) in results):

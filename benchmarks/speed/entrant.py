@@ -19,8 +19,11 @@ LOOPS = {"plain": {}, "usual": {"usual": True}, "tuned": {"tuned": True}}
 
 
 def take_turns(address: str, lead: int, steps: int, cuda: bool) -> None:
-    """The first `lead` steps of a turn are not timed: they use up what loader workers had ready."""
-    referee, counter, began = Client(address), itertools.count(1), 0.0
+    """The first `lead` steps of a turn are not timed: they use up what loader workers had ready.
+
+    Before the first turn comes a single step, in which cuDNN tries its kernels and torch compiles.
+    """
+    referee, counter, began = Client(address), itertools.count(), 0.0
 
     def now() -> float:
         if cuda:

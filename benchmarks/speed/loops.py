@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from cfg_speed import cfg
-from parts import AWP, CUDA, DEVICE, RANKS, build_loader, build_net, build_optimizer
+from parts import AWP, CUDA, DEVICE, FP16, RANKS, build_loader, build_net, build_optimizer
 from tqdm import tqdm
 
 from metrics import accuracy
@@ -22,14 +22,14 @@ def train(usual: bool = False, tuned: bool = False) -> None:
     if RANKS > 1:
         model = torch.nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=tuned)
     optimizer, scheduler = build_optimizer(net, fused=tuned)
-    scaler, awp = torch.amp.GradScaler(enabled=usual and CUDA), AWP(net, fast=tuned)
+    scaler, awp = torch.amp.GradScaler(enabled=FP16 or (usual and CUDA)), AWP(net, fast=tuned)
     loader = build_loader("train", split=RANKS > 1)
     val_loader = build_loader("val", split=RANKS > 1) if cfg.val_rows else None
 
     def forward(module: Any, batch: Any) -> Any:
         if not CUDA:
             return module(batch)
-        with torch.autocast("cuda", torch.float16 if usual else torch.bfloat16):
+        with torch.autocast("cuda", torch.float16 if scaler.is_enabled() else torch.bfloat16):
             return module(batch)
 
     def moved(batch: Any) -> Any:

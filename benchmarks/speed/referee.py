@@ -12,7 +12,9 @@ import sys
 import tempfile
 import termios
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -20,7 +22,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from tqdm import trange
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
@@ -107,10 +108,11 @@ class Entrant:
         except (EOFError, ConnectionError):
             raise RuntimeError(f"{self.trainer} ended early:\n{self._output.decode(errors='replace')}") from None
 
-    def wait_for_start(self) -> None:
+    def get_ready(self) -> None:
         with self._told_if_it_dies():
             self._connections = [Connection(self._ready(self._server).accept()[0].detach()) for _ in self._processes]
             self._answer()
+        self.turn()
 
     def turn(self) -> tuple[float, int]:
         self._each("resume")
@@ -121,8 +123,8 @@ class Entrant:
 
 
 def _rank_variables(ranks: int) -> list[dict[str, str]]:
-    if ranks == 1:
-        return [{}]
+    if ranks == 1:  # the HF Trainer would spread over every GPU that it sees
+        return [{"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]}]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     threads = max(1, (os.cpu_count() or 1) // ranks)
@@ -135,17 +137,26 @@ def race(workload: Workload, entries: dict[Any, tuple[str, dict[str, Any]]], rou
     """`entries` gives each a trainer and its own settings. One that fails is reported and left out."""
     results = {name: Result() for name in entries}
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # frozen entrants must not be left behind
-    with ExitStack() as stack:
+    began = time.monotonic()
+
+    def attempt(name: Any, action: Callable[[Entrant], Any]) -> Any:
+        try:
+            return action(entrants[name])
+        except RuntimeError as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            del results[name]
+
+    def get_ready(name: Any) -> None:
+        attempt(name, Entrant.get_ready)
+        print(f"{name} is ready after {time.monotonic() - began:.0f} s", file=sys.stderr)
+
+    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool, ExitStack() as stack:
         entrants = {name: Entrant(trainer, workload, settings, stack) for name, (trainer, settings) in entries.items()}
-        for number in trange(-2, rounds, leave=False, disable=None):  # first the start, and a turn to warm up
-            for name in list(results)[:: -1 if number > 0 and number % 2 else 1]:
-                try:
-                    if number == -2:
-                        entrants[name].wait_for_start()
-                        continue
-                    seconds, results[name].peak_bytes = entrants[name].turn()
-                    results[name].seconds += [seconds] * (number >= 0)
-                except RuntimeError as error:
-                    print(f"{name}: {error}", file=sys.stderr)
-                    del results[name]
+        list(pool.map(get_ready, reversed(entries)))  # the last ones compile, which takes longest
+        for number in range(rounds + 1):  # the first only warms up
+            for name in list(results)[:: -1 if number % 2 else 1]:
+                if (answer := attempt(name, Entrant.turn)) and number:
+                    results[name].seconds.append(answer[0])
+                    results[name].peak_bytes = answer[1]
+            print(f"round {number} of {rounds} after {time.monotonic() - began:.0f} s", file=sys.stderr)
     return results

@@ -3,7 +3,7 @@ from typing import Any
 import lightning
 import torch
 from cfg_speed import cfg
-from parts import AWP, CUDA, RANKS, build_loader, build_net, build_optimizer
+from parts import AWP, BF16, CUDA, RANKS, build_loader, build_net, build_optimizer
 
 from metrics import accuracy
 
@@ -49,7 +49,7 @@ def train() -> None:
         accelerator="cuda" if CUDA else "cpu",
         devices=RANKS,
         strategy=ddp if RANKS > 1 else "auto",
-        precision="bf16-mixed" if CUDA else "32-true",
+        precision="bf16-mixed" if BF16 else "16-mixed" if CUDA else "32-true",
         max_epochs=cfg.epochs,
         enable_checkpointing=False,
         num_sanity_val_steps=0,

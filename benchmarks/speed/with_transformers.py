@@ -4,7 +4,7 @@ import torch
 import transformers
 from cfg_speed import cfg
 from ds_speed import CustomDataset, collate
-from parts import AWP, CUDA, RANKS, build_net
+from parts import AWP, BF16, CUDA, FP16, RANKS, build_net
 
 from metrics import accuracy
 
@@ -38,7 +38,8 @@ def train() -> None:
     arguments = transformers.TrainingArguments(
         output_dir="transformers_output",
         use_cpu=not CUDA,
-        bf16=CUDA,
+        bf16=BF16,
+        fp16=FP16,
         ddp_backend="gloo" if RANKS > 1 and not CUDA else None,
         num_train_epochs=cfg.epochs,
         per_device_train_batch_size=cfg.batch_size,

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -44,11 +45,14 @@ def begin_to_unwind() -> None:
 
 def end_with_peer() -> None:
     """Called on a thread when another rank has died. The main thread may be stuck in a collective for good."""
-    if not unwinding.wait(0.2):
-        for finish in before_sudden_exit:
-            with suppress(Exception):
-                finish()
-        _exit_after_peer()
+    if unwinding.wait(0.2):
+        if not ranks.own_rank():  # it has files to finish
+            return
+        time.sleep(_SECONDS_FOR_RANK_0_TO_SPEAK)  # unwinding can wait for a GPU that waits for the dead rank
+    for finish in before_sudden_exit:
+        with suppress(Exception):
+            finish()
+    _exit_after_peer()
 
 
 def _exit_after_peer() -> NoReturn:

@@ -40,7 +40,7 @@ class Accumulator:
         self._step: Step | None = None
         self._entries: list[tuple[str, Number, Number]] = []  # name, value, weight
         self._checked_for_unused = cfg.find_unused_parameters
-        if cfg.world_size > 2 and cfg.device == "cpu":
+        if cfg.world_size > 2 and (cfg.device == "cpu" or cfg.deterministic):
             model.register_comm_hook(None, _mean_in_rank_order)  # type: ignore[operator]
 
     def micro_batches(self, step: Step) -> Iterator[tuple[Any, bool]]:
@@ -165,7 +165,7 @@ def _to_floats(values: list[Number]) -> list[float]:
 
 
 def _mean_in_rank_order(_: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-    """gloo's order of summing depends on the buckets, which DDP rearranges after a start: a resume would show."""
+    """An all-reduce's order of summing depends on the buckets, which DDP rearranges: a resume would show."""
     gradient = bucket.buffer()
     parts = [torch.empty_like(gradient) for _ in range(dist.get_world_size())]
     gathered = dist.all_gather(parts, gradient, async_op=True).get_future()

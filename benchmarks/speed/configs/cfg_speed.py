@@ -21,7 +21,6 @@ cfg = SimpleNamespace(
     adv_eps=1e-2,
     channels_last=False,
     compile_model=False,
-    compile_mode="reduce-overhead",
     width=256,  # of the MLP
     outputs=10,
     rows=0,  # as many as the table has

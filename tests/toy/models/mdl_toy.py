@@ -18,7 +18,7 @@ class Net(nn.Module):
         preds = self.head(self.backbone(batch["x"]))[:, 0]
         output = {"preds": preds, "ids": batch["id"]}
         if "y" in batch:
-            weights = batch["w"] if self.cfg.weighted else torch.ones_like(batch["w"])
+            weights = batch["w"] if self.cfg.weighted else torch.ones_like(batch["y"])
             output["loss"] = ((preds - batch["y"]) ** 2 * weights).sum() / weights.sum()
             output |= {"batch_weight": weights.sum()} if self.cfg.weighted else {}
         return output
