@@ -1,4 +1,4 @@
-"""Label single cells on several tasks at once, from their genes in order of expression. See docs/recipes/cells.md."""
+"""Label single cells on several tasks at once, from their genes in order of expression."""
 
 from default_config import basic_cfg
 

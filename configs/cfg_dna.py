@@ -1,4 +1,4 @@
-"""Predict measured activities from DNA sequences of a set length. See docs/recipes/dna.md."""
+"""Predict measured activities from DNA sequences of a set length."""
 
 from default_config import basic_cfg
 

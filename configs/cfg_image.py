@@ -31,6 +31,7 @@ cfg.image_col = "path"
 cfg.image_suffix = ""
 cfg.img_size = (224, 224)  # height, width
 cfg.in_chans = 3  # 1 is grey, and 4 keeps alpha
+cfg.cache_images = False  # keep them in memory, resized, in each process that loads
 
 cfg.task = "multiclass"  # one column of classes; or "multilabel" or "regression", with a column for each target
 cfg.classes = None  # those of the training table if unset

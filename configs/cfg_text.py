@@ -1,4 +1,4 @@
-"""Classify or score texts with a Hugging Face encoder. See docs/recipes/text.md."""
+"""Classify or score texts with a Hugging Face encoder."""
 
 from default_config import basic_cfg
 

@@ -23,7 +23,8 @@ class CustomDataset(Dataset):
             cfg.task == "multiclass" and len(columns) != 1
         ):
             raise fw.UsageError("task is multiclass for one column of classes, or else multilabel or regression.")
-        self.df, self.channels = df, cfg.in_chans
+        self.df, self.channels, self.cache_images = df, cfg.in_chans, cfg.cache_images
+        self.cache: dict[int, np.ndarray] = {}
         self.height, self.width = np.broadcast_to(cfg.img_size, 2).tolist()
         self.aug = aug or (self.augmentation(cfg) if mode == "train" else None)
         table: Any = {"test": cfg.test_df, "val": cfg.val_df}.get(mode) or cfg.train_df
@@ -57,11 +58,17 @@ class CustomDataset(Dataset):
         return len(self.df)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        if (pixels := self.cache.get(index)) is None:
+            pixels = self.load(index)
+            if self.cache_images:
+                self.cache[index] = pixels
+        image = torch.tensor(pixels).permute(2, 0, 1)
+        return {"input": self.aug(image) if self.aug else image, "target": torch.tensor(self.targets[index])}
+
+    def load(self, index: int) -> np.ndarray:
         pixels = read_image(self.folder / self.files[index], self.channels)
         method = cv2.INTER_AREA if len(pixels) > self.height else cv2.INTER_LINEAR
-        pixels = np.atleast_3d(cv2.resize(pixels, (self.width, self.height), interpolation=method))
-        image = torch.from_numpy(pixels).permute(2, 0, 1)
-        return {"input": self.aug(image) if self.aug else image, "target": torch.tensor(self.targets[index])}
+        return np.atleast_3d(cv2.resize(pixels, (self.width, self.height), interpolation=method))
 
 
 def find_classes(cfg: fw.Config, column: str) -> list[Any] | None:

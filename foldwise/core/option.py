@@ -39,7 +39,7 @@ class Option:
     def takes(self) -> str:
         """What the option accepts, in words."""
         if self.choices:
-            return "one of " + ", ".join(self.choices)
+            return ("any of " if get_origin(self.kinds[0]) is list else "one of ") + ", ".join(self.choices)
         words = " or ".join(_describe(kind) for kind in self.kinds if kind is not NoneType)
         if self.minimum is not None:
             words += f" from {self.minimum}" + ("" if self.maximum is None else f" to {self.maximum}")

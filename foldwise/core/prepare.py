@@ -30,6 +30,9 @@ def prepare_data(cfg: Config) -> None:
     if cfg.sample_data:
         folder = _sample_folder(cfg)
         say(f"{cfg.config_file.stem} names no data, so this uses the small sample in {folder}.")
+        settings = import_plugin(cfg, "sample_data").settings(folder)
+        if own := [key for key, value in settings.items() if not isinstance(value, Path)]:
+            say(f"The sample sets {', '.join(own)} in place of the config file. Flags win over both.")
 
         def make_sample() -> None:
             folder.mkdir(exist_ok=True)

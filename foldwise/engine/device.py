@@ -12,7 +12,7 @@ from foldwise.core.config import derive_accumulation
 from foldwise.core.console import say
 from foldwise.core.errors import UsageError
 from foldwise.core.options import Config
-from foldwise.engine import cuda, ending, ranks
+from foldwise.engine import cuda, ending, memory, ranks
 from foldwise.engine.nested import map_leaves
 from foldwise.engine.optimizers import check_optimizer
 from foldwise.engine.seeding import set_seed
@@ -30,6 +30,8 @@ def init_device(cfg: Config) -> None:
     cfg.mixed_precision = cfg.autocast_dtype is not None
     if cfg.deterministic and not torch.are_deterministic_algorithms_enabled():
         torch.use_deterministic_algorithms(True, warn_only=True)  # existing configs set it, whatever their models use
+    if cfg.device == "cpu":
+        memory.keep_what_is_freed()
     if cfg.syncbn and cfg.distributed and cfg.device == "cpu":
         raise UsageError("syncbn needs GPUs: torch has no SyncBatchNorm on a CPU. Give --syncbn False.")
     if cfg.device == "cpu" and cfg.distributed and _torchrun_chose_one_thread():

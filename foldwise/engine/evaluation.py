@@ -1,10 +1,9 @@
 """Exact evaluation: whole batches are dealt to the ranks, and their outputs joined in the dataset's order."""
 
-import ctypes
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from tqdm import tqdm
 
 from foldwise.core.errors import UsageError, did_you_mean
 from foldwise.core.options import Config
-from foldwise.engine import ranks
+from foldwise.engine import memory, ranks
 from foldwise.engine.fetch import Batch, Ticket, TicketLoader, is_stream, stream_batches
 from foldwise.engine.gradients import losses_in, weighted_means
 from foldwise.engine.monitor import bar_is_shown
@@ -116,8 +115,8 @@ def _on_cpu(value: Any) -> Any:
         if value.layout != torch.strided or value.is_nested or not value.numel():
             return value.detach().to("cpu", dtype, copy=True)
         # In numpy's memory: torch's aligned blocks do not fit the gaps that freed ones leave, which doubles the use.
-        memory = torch.from_numpy(np.empty(value.numel() * dtype.itemsize, np.uint8))
-        return torch.empty(0, dtype=dtype).set_(memory.untyped_storage(), 0, value.shape).copy_(value.detach())
+        block = torch.from_numpy(np.empty(value.numel() * dtype.itemsize, np.uint8))
+        return torch.empty(0, dtype=dtype).set_(block.untyped_storage(), 0, value.shape).copy_(value.detach())
     if isinstance(value, Mapping):
         return {key: _on_cpu(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -164,6 +163,5 @@ def _concatenate(parts: list[Tensor]) -> Tensor:
         whole[start:end], end = parts.pop(), start
         if freed > _BYTES_BETWEEN_TRIMS:
             freed = 0
-            with suppress(AttributeError, OSError, TypeError):  # only glibc has it, and sits on what is freed
-                ctypes.CDLL(None).malloc_trim(0)
+            memory.give_back()
     return whole
