@@ -1,4 +1,7 @@
-"""Fashion-MNIST (Xiao, Rasul and Vollgraf, Zalando Research; MIT licence) with the image recipe, sized for a CPU."""
+"""Fashion-MNIST (Xiao, Rasul and Vollgraf, Zalando Research; MIT licence) with the image recipe, sized for a CPU.
+
+torchrun --nproc_per_node 2 train.py -C cfg_fashion --fold 0
+"""
 
 from cfg_image import cfg
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from foldwise import UsageError
-from harness import ROOT
+from harness import ROOT, largest_difference
 
 IMAGE = ["-C", "cfg_image", "--fold", 0, "--seed", 0, "--trackers", "None"]
 
@@ -66,6 +66,14 @@ def test_ones_own_table_with_other_targets_and_gaps(project, task, targets, metr
     flags = ["--task", task, "--target_cols", targets, "--metric", metric, "--epochs", 7, "--num_workers", 0]
     assert "sample" not in project.train(*IMAGE, *own, *small, *flags).stdout.replace("samples", "")
     assert project.run("cfg_image").result["score"] > least
+
+
+def test_cached_images_are_read_once_and_give_the_same_run(project):
+    project.append("data/read_image.py", "read_image = lambda *both, read=read_image: print('read') or read(*both)")
+    flags = [*IMAGE, "--epochs", 2, "--data_sample", 32, "--num_workers", 0, "--val", False, "--test", False]
+    reads = [project.train(*flags, "--name", f"cache{on}", "--cache_images", on).stdout.split() for on in (0, 1)]
+    assert [words.count("read") for words in reads] == [64, 32]
+    assert largest_difference(project.run("cache0").weights(), project.run("cache1").weights()) == 0
 
 
 def test_data_that_is_named_and_missing_is_an_error(project):

@@ -1,12 +1,14 @@
 """Where the time goes. The runs get a clock that only the plug-ins move, so no figure depends on the machine."""
 
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from foldwise.engine import cuda, timing
+from foldwise.engine import cuda, memory, timing
 
 CLOCK = """
 import os
@@ -116,3 +118,9 @@ def test_a_gpu_that_runs_behind_is_timed_by_events_and_never_waited_for(monkeypa
     figures = stopwatch.figures()
     assert [figures[phase] for phase in ("forward", "backward", "update")] == pytest.approx([120, 240, 40])
     assert (figures["gpu_utilisation"], figures["peak_gpu_memory_mb"]) == (80, 3)
+
+
+def test_the_peak_is_not_that_of_the_process_that_started_the_run():
+    child = "from foldwise.engine.memory import peak_megabytes; b'x' * (100 << 20); print(peak_megabytes())"
+    printed = subprocess.run([sys.executable, "-c", child], capture_output=True, check=True).stdout
+    assert 100 < float(printed) < 150 < memory.peak_megabytes()

@@ -85,7 +85,8 @@ def saving() -> None:
         copies.append(time.perf_counter() - began)
         del copy
     size = sum(tensor.nbytes for tensor in tensors) / 2**30
-    print(f"a state of {size:.2f} GB held training up {held[0]:.2f} s; a copy takes {statistics.median(copies):.2f} s")
+    print(f"a state of {size:.2f} GB held training up {held[0]:.2f} s")
+    print(f"a copy takes {copies[0]:.2f} s at first, and then {statistics.median(copies[1:]):.2f} s")
     print(f"the {steps} steps after it ran at {pace[1] / pace[0]:.2f} of the pace before")
 
 
@@ -108,13 +109,14 @@ def rows() -> None:
     settings |= {"id_col": "id", "target_cols": ["y"], "post_process_pipeline": "pp_speed", "metric": "rmse"}
     settings |= {"test_df": "test.csv", "sample_submission": "sample.csv"}
     seconds = []
-    for count in (1000, 300_000, 3_000_000):
+    for count, repeats in ((1000, 3), (300_000, 3), (3_000_000, 1)):
         with competition_folder() as folder:
             shutil.copy(ROOT / "metrics.py", folder)
             table = pd.DataFrame({"id": np.arange(count), "y": np.arange(count) / 7, "fold": np.arange(count) % 5})
             for name, part in (("rows", table), ("test", table[["id"]]), ("sample", table[["id", "y"]][::-1])):
                 part.to_csv(folder / f"{name}.csv", index=False)
-            seconds.append(timed(folder, settings, "train.py", "-C", "cfg_speed"))
+            command = ["train.py", "-C", "cfg_speed", "--resume", "never"]
+            seconds.append(statistics.median(timed(folder, settings, *command) for _ in range(repeats)))
     fixed, small, large = seconds
     print(
         f"1,000 rows take {fixed:.1f} s, 300,000 take {small:.1f} s and 3 million {large:.1f} s: "

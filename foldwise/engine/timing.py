@@ -1,15 +1,14 @@
 """Where the time goes. The host's clock is read at the end of each phase, and no GPU is ever waited for."""
 
 import os
-import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from time import perf_counter
 
 from foldwise.core.console import say
 from foldwise.core.log import PHASES
 from foldwise.core.options import Config
 from foldwise.engine.cuda import GpuSamples, is_cuda
+from foldwise.engine.memory import peak_megabytes
 
 _COMPUTE = ("forward", "backward", "update")
 _STEPS_BETWEEN_SAMPLES = 17  # a prime, so that it keeps in step with nothing
@@ -74,11 +73,8 @@ class Stopwatch:
         figures = dict(self._seconds)
         training = sum(figures[phase] for phase in ("data", *_COMPUTE))
         figures |= {"samples": self._samples, "samples_per_second": self._samples / max(training, 1e-9)}
-        with suppress(ImportError):  # Windows has no such module
-            import resource
-
-            unit = 1 if sys.platform == "darwin" else 1024
-            figures["peak_memory_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+        if peak := peak_megabytes():
+            figures["peak_memory_mb"] = peak
         return figures | (self._gpu.figures(figures) if self._gpu else {})
 
 

@@ -34,6 +34,7 @@ PathLike = str | os.PathLike[str]
 # The options that still mean something once the weights are trained.
 _OPTIONS = (
     *("batch_size_test", "num_workers", "pin_memory", "gpu", "mixed_precision", "amp_dtype", "channels_last"),
+    *("tf32", "deterministic", "cudnn_benchmark"),
     *("final_weights", "row_limit"),
 )
 _ONLY_PREDICT = THROWAWAY | {

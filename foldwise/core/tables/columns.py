@@ -101,6 +101,10 @@ def tidy_names(table: Table, exact: Collection[str]) -> None:
         del df[INDEX]
 
 
+def are_folds(column: pd.Series) -> bool:
+    return column.dtype == "int64" and column.min() >= -1 and column.max() <= 2**31
+
+
 def as_folds(table: Table) -> pd.Series:
     column = table.df["fold"]
     folds = column

@@ -8,7 +8,16 @@ import pandas as pd
 
 from foldwise.core.errors import UsageError
 from foldwise.core.tables.columnar import read_arrow
-from foldwise.core.tables.columns import Table, as_folds, as_ids, column_text, refuse_totals, restore_labels, tidy_names
+from foldwise.core.tables.columns import (
+    Table,
+    are_folds,
+    as_folds,
+    as_ids,
+    column_text,
+    refuse_totals,
+    restore_labels,
+    tidy_names,
+)
 from foldwise.core.tables.delimited import read_delimited
 from foldwise.core.tables.encoding import as_utf8
 from foldwise.core.tables.formats import read_json_lines, read_workbook
@@ -32,7 +41,7 @@ def read_table(
     """
     exact = [name for name in (id_col, *text_cols) if name]
     with load_table(path, exact, as_text=as_text, labels=label_cols) as table:
-        if "fold" in table.df and not as_text:
+        if "fold" in table.df and not as_text and not are_folds(table.df["fold"]):
             table.df["fold"] = as_folds(table)
         return table.df
 
@@ -67,7 +76,7 @@ def load_table(
         for name in [name for name in df if as_text or name in exact]:
             if not table.is_text and (as_text or df[name].dtype != "int64"):
                 df[name] = column_text(df[name])
-            if not as_text:
+            if not as_text and df[name].dtype != "int64":
                 df[name] = as_ids(df[name])
         words = [name for name in labels if name in df and pd.api.types.infer_dtype(df[name]) == "string"]
         if table.is_text and (gapped := [name for name in words if df[name].hasnans]):

@@ -68,8 +68,8 @@ def _has_empty_row(block: bytes, data: np.ndarray, line_ends: np.ndarray, separa
 
 def digits(numbers: np.ndarray) -> int:
     """The bytes that these integers take when plainly spelled. Every other spelling (007, +7, -0) is longer."""
-    total = len(numbers) + np.count_nonzero(numbers < 0)
-    sizes = np.abs(numbers).view(np.uint64)
+    negative = np.count_nonzero(numbers < 0)
+    total, sizes = len(numbers) + negative, (np.abs(numbers) if negative else numbers).view(np.uint64)
     for power in range(1, len(str(sizes.max()))):
         total += np.count_nonzero(sizes >= np.uint64(10**power))
     return int(total)
