@@ -35,8 +35,7 @@ def make_submission(cfg: Config, predictions: Any, sample_path: str | None) -> p
     ids = sample[id_col]
     if not ids.is_unique:
         raise UsageError(f"{sample_path} holds these ids twice: {first_few(ids[ids.duplicated()].unique())}.")
-    predicted = ids.isin(predictions[id_col].astype(str))
-    if cfg.row_limit and predicted.any():
+    if cfg.row_limit and (predicted := ids.isin(predictions[id_col].astype(str))).any():
         sample = sample[predicted].reset_index(drop=True)
     rows = rows_by_id(predictions, sample[id_col], id_col, sample_path)
     if len(rows) < len(predictions):

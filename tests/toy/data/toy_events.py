@@ -19,6 +19,8 @@ def happen(where, cfg, **facts):
     place, samples, action, rank = [*os.environ.get("TOY_AT", "::").split(":"), cfg.rank][:4]
     if place != where or cfg.curr_step < int(samples) or int(rank) != cfg.rank:
         return
+    if where == "forward" and action != "raise":
+        cfg.neptune_run.sync()  # quick steps are logged together, and tests look for the last ones
     if action == "kill":
         time.sleep(0.2)  # for the state that is being written
         os.kill(os.getpid(), signal.SIGKILL)
