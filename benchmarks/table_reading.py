@@ -1,4 +1,4 @@
-"""Time `read_table` against `pandas.read_csv` on clean files, by CPU time, taking turns."""
+"""Time `read_table` against `pandas.read_csv` on clean files, by the clock, taking turns."""
 
 import argparse
 import statistics
@@ -13,16 +13,16 @@ import pandas as pd
 from foldwise.core.tables import read_table
 
 
-def cpu_seconds(read: Callable[..., object], *args: object) -> float:
-    start = time.process_time()
+def seconds(read: Callable[..., object], *args: object) -> float:
+    start = time.perf_counter()
     read(*args)
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=5_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=9)
     args = parser.parse_args()
 
     random, numbers = np.random.default_rng(0), np.arange(args.rows)
@@ -37,7 +37,7 @@ def main() -> None:
         path = Path(folder) / "train.csv"
         for name, ids in cases.items():
             pd.DataFrame({"id": ids, **columns}).to_csv(path, index=False)
-            pairs = [(cpu_seconds(pd.read_csv, path), cpu_seconds(read_table, path, "id")) for _ in range(args.repeats)]
+            pairs = [(seconds(pd.read_csv, path), seconds(read_table, path, "id")) for _ in range(args.repeats)]
             theirs, ours = map(statistics.median, zip(*pairs, strict=True))
             ratios = [mine / reference for reference, mine in pairs]
             print(

@@ -116,7 +116,7 @@ def _on_cpu(value: Any) -> Any:
             return value.detach().to("cpu", dtype, copy=True)
         # In numpy's memory: torch's aligned blocks do not fit the gaps that freed ones leave, which doubles the use.
         block = torch.from_numpy(np.empty(value.numel() * dtype.itemsize, np.uint8))
-        return torch.empty(0, dtype=dtype).set_(block.untyped_storage(), 0, value.shape).copy_(value.detach())
+        return block.view(dtype).view(value.shape).copy_(value.detach())
     if isinstance(value, Mapping):
         return {key: _on_cpu(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

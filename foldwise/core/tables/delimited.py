@@ -4,7 +4,8 @@ import csv
 import io
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -97,15 +98,19 @@ def _read_regular(source: Source, layout: Layout, exact: Collection[str], as_tex
         for at, name in enumerate(names)
         if name in exact and not as_text and all(PLAIN_INT.fullmatch(cells[at]) for _, cells in top)
     }
-    found = survey(source.file, layout.separator, len(names), list(hopeful))
-    if found is None:
-        return None
     texts = set(names if as_text else exact) - set(hopeful.values())
-    try:
-        df = _parse(source.file, layout.separator, names, texts)
-    except (pd.errors.ParserError, pd.errors.ParserWarning):
-        return None
-    if len(df) != found.rows:
+    with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+        on_disk = source.file.name == str(source.path)  # else it is unpacked or recoded, and has no name to open again
+        file = stack.enter_context(source.path.open("rb")) if on_disk else source.file
+        surveyed = pool.submit(survey, file, layout.separator, len(names), list(hopeful))
+        if not on_disk and surveyed.result() is None:
+            return None
+        try:
+            df = _parse(source.file, layout.separator, names, texts)
+        except (pd.errors.ParserError, pd.errors.ParserWarning):
+            return None
+    found = surveyed.result()
+    if found is None or len(df) != found.rows:
         return None
     for at, name in hopeful.items():
         if df[name].dtype != "int64" or digits(df[name].to_numpy()) != found.column_bytes[at]:
