@@ -216,6 +216,8 @@ def test_a_compiled_model_trains_alike_and_is_not_compiled_again(project):
         """,
     )
     project.write("data/toy_events.py", "def happen(*_, **__):\n    pass")
+    source = (project / "models/mdl_toy.py").read_text()  # torch 2.10 compiles again for each text that is returned
+    project.write("models/mdl_toy.py", source.replace(', "ids": batch["id"]}', "}"))
     flags = [*TOY, *AWP, "--ema_decay", 0.5, "--eval_steps", 2, "--batch_size", 5, "--drop_last", 0]
     project.train(*flags, "--name", "eager")
     outcome = project.train(*flags, "--name", "compiled", "--compile_model")
