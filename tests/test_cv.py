@@ -33,8 +33,7 @@ def start(project, *flags, **how):
 
 
 def temporary_folder(project):
-    """For TMPDIR, which a forked process has looked up already."""
-    project.append("configs/cfg_toy.py", "import tempfile\ntempfile.tempdir = None")
+    """For TMPDIR."""
     (project / "temporary").mkdir()
     return project / "temporary"
 
