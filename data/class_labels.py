@@ -20,7 +20,10 @@ def find_classes(cfg: fw.Config) -> dict[str, list[Any]]:
     if cfg.use_assets:
         return saved_classes(cfg)
     targets = listed(cfg.target_cols)
-    table = pd.concat(fw.read_table(path, cfg.id_col, label_cols=targets) for path in listed(cfg.train_df))
+    table = pd.concat(
+        fw.read_table(path, cfg.id_col, label_cols=targets, encoding=cfg.table_encoding)
+        for path in listed(cfg.train_df)
+    )
     classes = {}
     for target in targets:
         if target not in table:

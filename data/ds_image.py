@@ -78,7 +78,10 @@ def find_classes(cfg: fw.Config, column: str) -> list[Any] | None:
         return json.loads(file.read_text())
     classes = cfg.classes
     if classes is None and cfg.task == "multiclass":
-        tables = [fw.read_table(path, label_cols=[column]) for path in np.atleast_1d(cfg.train_df or []).tolist()]
+        tables = [
+            fw.read_table(path, label_cols=[column], encoding=cfg.table_encoding)
+            for path in np.atleast_1d(cfg.train_df or []).tolist()
+        ]
         classes = sorted({label for table in tables for label in table[column].dropna().tolist()})
         if len(classes) < 2:
             raise fw.UsageError(f"Set classes, or a train_df whose column {column} has at least two.")

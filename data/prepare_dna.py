@@ -61,7 +61,7 @@ def convert(cfg: fw.Config, source: str, table_path: str) -> pd.DataFrame:
 
 
 def annotate(cfg: fw.Config, table: pd.DataFrame, must_match: bool) -> pd.DataFrame:
-    notes, ids = fw.read_table(cfg.annotations, cfg.id_col), table[cfg.id_col].astype(str)
+    notes, ids = fw.read_table(cfg.annotations, cfg.id_col, encoding=cfg.table_encoding), table[cfg.id_col].astype(str)
     if cfg.id_col not in notes or not notes[cfg.id_col].is_unique:
         raise fw.UsageError(f"{cfg.annotations} needs a column {cfg.id_col} that has each id once.")
     notes = notes.set_index(notes.pop(cfg.id_col).astype(str)).drop(
@@ -84,7 +84,7 @@ def read_chunks(cfg: fw.Config, source: str) -> Iterator[pd.DataFrame]:
         while chunk := list(itertools.islice(records, cfg.chunk_size)):
             yield pd.DataFrame(chunk)
         return
-    table = with_chr(fw.read_table(source, cfg.id_col))
+    table = with_chr(fw.read_table(source, cfg.id_col, encoding=cfg.table_encoding))
     if "sequence" not in table:
         raise fw.UsageError(f"{source} has no column sequence, only {', '.join(table.columns[:12])}.")
     if cfg.id_col not in table:

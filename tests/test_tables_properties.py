@@ -24,8 +24,8 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("tables")
 
 
-def assert_holds(path, rows):
-    df = read_table(path, "id", text_cols=["text"]).astype({"id": str, "text": str})
+def assert_holds(path, rows, encoding=None):
+    df = read_table(path, "id", text_cols=["text"], encoding=encoding).astype({"id": str, "text": str})
     assert list(df) == NAMES
     assert list(df.itertuples(index=False, name=None)) == rows
 
@@ -48,7 +48,7 @@ def test_any_dialect_gives_the_rows(folder, rows, separator, end, encoding, quot
         lines.append(line.getvalue()[:-2] + end)
     (folder / "t.csv").write_bytes("".join(lines).encode(encoding))
     with mock.patch.object(source, "BLOCK_BYTES", block):
-        assert_holds(folder / "t.csv", rows)
+        assert_holds(folder / "t.csv", rows, encoding)
 
 
 @quick

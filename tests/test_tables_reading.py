@@ -57,7 +57,7 @@ def read(tmp_path):
 EUROPEAN = joined(";").replace(".", ",")
 SAVED = {
     "clean": CLEAN,
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    "utf-8-sig": CLEAN.encode("utf-8-sig"),
     "crlf": joined(end="\r\n"),
     "cr": joined(end="\r"),
     "cr cr lf": joined(end="\r\r\n"),
@@ -67,7 +67,7 @@ SAVED = {
     "spaces after commas": joined(", "),
     "semicolons": joined(";"),
     "decimal commas": EUROPEAN,
-    "decimal commas and tabs": joined("\t").replace(".", ",").encode("utf-16"),
+    "decimal commas and tabs": joined("\t").replace(".", ","),
     "thousands points": EUROPEAN.replace("1234", "1.234").replace("1200", "1.200").replace("45000", "45.000"),
     "thousands spaces": EUROPEAN.replace("1234", "1\u00a0234").replace("45000", "45\u202f000"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
@@ -106,6 +106,16 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, how):
     assert_frame_equal(read(SAVED[how]).fillna("?"), EXPECTED.fillna("?"))
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1250"])
+def test_another_encoding_is_read_only_when_named(read, encoding):
+    assert_frame_equal(read(CLEAN.encode(encoding), encoding=encoding), EXPECTED)
+    assert_frame_equal(read(CLEAN, encoding=encoding), EXPECTED)
+    with pytest.raises(UsageError, match=r"t\.csv.*Save it as UTF-8, or set table_encoding"):
+        read(CLEAN.encode(encoding))
+    with pytest.raises(UsageError, match="table_encoding is 'klingon'"):
+        read(CLEAN, encoding="klingon")
+
+
 REFUSED = [
     ("", "is empty"),
     ("\n ,\n", "is empty"),
@@ -127,9 +137,9 @@ REFUSED = [
     ("id,a\n1,2\n2,3\nTotal,5\n", "line 4: this is a row of totals"),
     ("id;a;b\n1;0.5;1,200\n", "line 2: '1,200' in b may have a decimal or a thousands comma"),
     ("id,a\n1,2\n2,\0\0\0", "line 3: holds a NUL"),
-    ("id,a\n1,x\n2,Привет\n".encode("cp1251"), "line 3: neither UTF-8"),
+    ("id,a\n1,x\n2,Привет\n".encode("cp1251"), "line 3: not UTF-8"),
     ("id,a\n1,é\n".encode() + "2,é\n".encode("cp1252"), "line 3: not UTF-8"),
-    (CLEAN.encode("utf-16")[:-1], "is damaged"),
+    (CLEAN.encode("utf-16")[:-1], "not UTF-8"),
     (SAVED["gzip"][:-12], "cannot be unpacked"),
     (SAVED["zip"][:-30], "cannot be unpacked"),
     (SAVED["parquet"][:-30], "is damaged"),

@@ -37,6 +37,9 @@ class _Tables:
     val_df: str | list[str] | None = option(None, "Validation table, or a list of them by fold.", "score")
     test_df: str | None = option(None, "Test table.", "outputs")
     sample_submission: str | None = option(None, "Gives the submission its header, ids and order.", "outputs")
+    table_encoding: str | None = option(
+        None, "The encoding of the tables that are not UTF-8, such as cp1252 or utf-16.", "execution"
+    )
     id_col: str | None = option(None, "The column that identifies a row.", "score")
     target_cols: list[str] | str | None = option(None, "The columns to predict.")
     label_range: dict[str, list[float]] | None = option(

@@ -63,7 +63,8 @@ def read_tables(cfg: Config) -> Tables:
     if cfg.create_submission and cfg.test and cfg.sample_submission:
         sample = _existing(cfg, "sample_submission")
         if cfg.train and cfg.rank == 0 and not submission_writer(cfg):
-            read_table(sample, as_text=True)  # so that damage is told before the training, and not after it
+            # So that damage is told before the training, and not after it.
+            read_table(sample, as_text=True, encoding=cfg.table_encoding)
     if cfg.pretrained_weights and cfg.train:
         _existing(cfg, "pretrained_weights")
     if cfg.test and cfg.train_df and not cfg.test_df and cfg.config_overrides.get("test"):
@@ -99,7 +100,7 @@ def _read(cfg: Config, key: str) -> pd.DataFrame | None:
     if not getattr(cfg, key):
         return None
     targets = as_list(cfg.target_cols)
-    table = read_table(_existing(cfg, key), cfg.id_col, label_cols=targets)
+    table = read_table(_existing(cfg, key), cfg.id_col, label_cols=targets, encoding=cfg.table_encoding)
     by_lower_case = {name.lower(): name for name in table}
     for name in (*as_list(cfg.id_col), *targets):
         if name not in table and name.lower() in by_lower_case:

@@ -25,7 +25,7 @@ def make_submission(cfg: Config, predictions: Any, sample_path: str | None) -> p
     if sample_path is None:
         return predictions
 
-    sample = read_table(sample_path, as_text=True)
+    sample = read_table(sample_path, as_text=True, encoding=cfg.table_encoding)
     id_col = next((name for name in (cfg.id_col, sample.columns[0]) if name in sample and name in predictions), None)
     if id_col is None:
         raise UsageError(

@@ -31,7 +31,9 @@ def audit_tables(cfg: Config) -> list[Finding]:
     def read(path: str | Path, as_text: bool = False) -> pd.DataFrame | None:
         try:
             groups, targets = as_list(cfg.group_col), as_list(cfg.target_cols)
-            return read_table(path, cfg.id_col, as_text=as_text, text_cols=groups, label_cols=targets)
+            return read_table(
+                path, cfg.id_col, as_text=as_text, text_cols=groups, label_cols=targets, encoding=cfg.table_encoding
+            )
         except UsageError as error:
             findings.append(Finding("error", str(error)))
             return None

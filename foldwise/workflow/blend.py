@@ -132,7 +132,7 @@ class _Stack:
         if not cfg.id_col:
             raise UsageError("Blending joins predictions by id, so the config must set id_col.")
         id_col, lead = cfg.id_col, members[0].label("oof")
-        table = members[0].oof(id_col)
+        table = members[0].oof(id_col, cfg.table_encoding)
         line_up(table, table[id_col].drop_duplicates(), lead, lead)  # refuses an id that stands twice
         joined, rows = truth.join(table, lead)
         once = ~rows[id_col].duplicated().to_numpy()
@@ -152,7 +152,7 @@ class _Stack:
         stack = cls(np.empty((len(members), len(rows), len(columns))), columns, [], labels, rows, folds, once)
         for place, member in enumerate(tqdm(members, "reading", disable=None, leave=False, delay=2)):
             name = member.label("oof")
-            table = line_up(member.oof(id_col) if place else table, ids, name, lead)
+            table = line_up(member.oof(id_col, cfg.table_encoding) if place else table, ids, name, lead)
             if "fold" in table and not _same_split(table["fold"].to_numpy(), folds[once]):
                 warn(f"{name} has other folds than the blend, so held_out_score may be too good.")
             predicted = table if member.experiment else predictions_in(table, unique_rows, cfg)

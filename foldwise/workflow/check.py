@@ -100,7 +100,7 @@ def _sample_for_own_writer(cfg: Config, rows: int, folder: Path) -> dict[str, st
         return {}
     only_test = {"train": False, "val": False, "train_val": False, "row_limit": rows}
     test: Any = read_tables(Config(**vars(cfg) | only_test)).test
-    sample = read_table(cfg.sample_submission, as_text=True)
+    sample = read_table(cfg.sample_submission, as_text=True, encoding=cfg.table_encoding)
     id_col = cfg.id_col if cfg.id_col in sample else sample.columns[0]
     if id_col not in test or not (predicted := sample[id_col].isin(test[id_col].astype(str))).any():
         return {}

@@ -32,9 +32,9 @@ class Member:
     def label(self, stage: str) -> str:
         return str(self.experiment.path if self.experiment else self.files[stage == "test"])
 
-    def oof(self, id_col: str) -> pd.DataFrame:
+    def oof(self, id_col: str, encoding: str | None) -> pd.DataFrame:
         if self.experiment is None:
-            return _read_outside(self.files[0], id_col)
+            return _read_outside(self.files[0], id_col, encoding)
         if self.experiment.options.id_col != id_col:
             raise UsageError(f"{self.experiment.path} has id_col {self.experiment.options.id_col}, and not {id_col}.")
         return self.experiment.oof()
@@ -65,7 +65,7 @@ def gather_members(runs: Sequence[File], outside: Sequence[File | Sequence[File]
 def read_outside_test(path: File, origins: ColumnMap, cfg: Config) -> pd.DataFrame:
     """An outside member's test file, with the column names of its OOF file: it is often a submission, with others."""
     id_col = str(cfg.id_col)
-    table = _read_outside(Path(path), id_col)
+    table = _read_outside(Path(path), id_col, cfg.table_encoding)
     needed = {column: origin for column, origin in origins.items() if isinstance(origin, str)}
     if all(origin in table for origin in needed.values()):
         return table
@@ -74,15 +74,15 @@ def read_outside_test(path: File, origins: ColumnMap, cfg: Config) -> pd.DataFra
     return table[[id_col]].assign(**dict(zip(needed.values(), values.T, strict=True)))
 
 
-def _read_outside(path: Path, id_col: str) -> pd.DataFrame:
+def _read_outside(path: Path, id_col: str, encoding: str | None) -> pd.DataFrame:
     """A table of predictions whose id column may be spelled in another letter case."""
-    table = read_table(path, id_col)
+    table = read_table(path, id_col, encoding=encoding)
     if id_col in table:
         return table
     own = _spelled(id_col, table.columns)
     if own is None:
         raise UsageError(f"{path} has no column {id_col} to join by. It has {first_few(table)}.")
-    return read_table(path, own).rename(columns={own: id_col})
+    return read_table(path, own, encoding=encoding).rename(columns={own: id_col})
 
 
 def _spelled(name: str, columns: Any) -> str | None:

@@ -80,7 +80,8 @@ def predict(
         vars(cfg).update(values, test_df=os.fspath(test_df), sample_submission=sample, curr_stage="test")
         table = make_submission(cfg, table, sample)
     if not sample and not values.get("row_limit"):
-        table = _in_order_of(table, test_df, id_col)
+        encoding = values.get("table_encoding", member.options.table_encoding)
+        table = _in_order_of(table, test_df, id_col, encoding)
     if out:
         write_table(table, Path(out))
     return table
@@ -244,9 +245,9 @@ def _read_outside(blend: Blend | None, files: Mapping[str, PathLike]) -> dict[st
     }
 
 
-def _in_order_of(table: pd.DataFrame, test_df: PathLike, id_col: str) -> pd.DataFrame:
+def _in_order_of(table: pd.DataFrame, test_df: PathLike, id_col: str, encoding: str | None) -> pd.DataFrame:
     """A dataset may sort its rows, by length say. Ids that the postprocess made keep their order."""
-    test = read_table(Path(test_df), id_col)
+    test = read_table(Path(test_df), id_col, encoding=encoding)
     if id_col not in test or id_col not in table:
         return table
     ids = test[id_col].drop_duplicates()

@@ -106,7 +106,9 @@ def _training_table(cfg: Config, fold: int | None) -> str:
 
 
 def _read(path: str, cfg: Config) -> pd.DataFrame:
-    table = read_table(os.path.expanduser(path), cfg.id_col, label_cols=as_list(cfg.target_cols))
+    table = read_table(
+        os.path.expanduser(path), cfg.id_col, label_cols=as_list(cfg.target_cols), encoding=cfg.table_encoding
+    )
     if cfg.id_col not in table:
         raise UsageError(f"{path} has no column {cfg.id_col} (id_col). It has {first_few(table)}.")
     return table

@@ -22,7 +22,8 @@ class Truth:
     def _read(self, key: str, path: str) -> pd.DataFrame:
         if not os.path.exists(path := os.path.expanduser(path)):
             raise UsageError(f"{key} is {path}, which does not exist. Run this in the competition folder.")
-        return read_table(path, self.cfg.id_col, label_cols=as_list(self.cfg.target_cols))
+        cfg = self.cfg
+        return read_table(path, cfg.id_col, label_cols=as_list(cfg.target_cols), encoding=cfg.table_encoding)
 
     @cached_property
     def table(self) -> pd.DataFrame:

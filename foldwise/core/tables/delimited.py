@@ -100,7 +100,9 @@ def _read_regular(source: Source, layout: Layout, exact: Collection[str], as_tex
     }
     texts = set(names if as_text else exact) - set(hopeful.values())
     with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
-        on_disk = source.file.name == str(source.path)  # else it is unpacked or recoded, and has no name to open again
+        on_disk = getattr(source.file, "name", None) == str(
+            source.path
+        )  # else it is unpacked or recoded, and has no name to open again
         file = stack.enter_context(source.path.open("rb")) if on_disk else source.file
         surveyed = pool.submit(survey, file, layout.separator, len(names), list(hopeful))
         if not on_disk and surveyed.result() is None:

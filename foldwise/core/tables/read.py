@@ -19,7 +19,7 @@ from foldwise.core.tables.columns import (
     tidy_names,
 )
 from foldwise.core.tables.delimited import read_delimited
-from foldwise.core.tables.encoding import as_utf8
+from foldwise.core.tables.encoding import as_utf8, check_encoding
 from foldwise.core.tables.formats import read_json_lines, read_workbook
 from foldwise.core.tables.layout import INDEX
 from foldwise.core.tables.source import open_source
@@ -32,15 +32,17 @@ def read_table(
     as_text: bool = False,
     text_cols: Sequence[str] = (),
     label_cols: Sequence[str] = (),
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read a table as people save it, or raise a UsageError with the file, the line and the cause.
 
     `id_col` and `text_cols` keep their spelling: they are int64 where that loses nothing, and strings otherwise.
     Where `label_cols` hold words, `None` and `NA` are words too, and not missing.
     A `fold` column holds integers. With `as_text`, every cell is the text that it is in the file.
+    Text is UTF-8. `encoding` names that of a file that is not.
     """
     exact = [name for name in (id_col, *text_cols) if name]
-    with load_table(path, exact, as_text=as_text, labels=label_cols) as table:
+    with load_table(path, exact, as_text=as_text, labels=label_cols, encoding=encoding) as table:
         if "fold" in table.df and not as_text and not are_folds(table.df["fold"]):
             table.df["fold"] = as_folds(table)
         return table.df
@@ -54,8 +56,10 @@ def load_table(
     as_text: bool = False,
     verbatim: bool = False,
     labels: Sequence[str] = (),
+    encoding: str | None = None,
 ) -> Iterator[Table]:
     """The rows with any folds unchecked. `verbatim` infers no types: cells are text, unless the format has types."""
+    check_encoding(encoding)
     with ExitStack() as stack:
         source = stack.enter_context(open_source(Path(path)))
         spelled = [*exact, INDEX]
@@ -64,9 +68,11 @@ def load_table(
         elif source.format == "xlsx":
             table = read_workbook(source, spelled, as_text or verbatim)
         elif source.format == "jsonl":
-            table = read_json_lines(stack.enter_context(as_utf8(source)), spelled, as_text, as_text or verbatim)
+            table = read_json_lines(
+                stack.enter_context(as_utf8(source, encoding)), spelled, as_text, as_text or verbatim
+            )
         else:
-            table = read_delimited(stack.enter_context(as_utf8(source)), spelled, as_text or verbatim)
+            table = read_delimited(stack.enter_context(as_utf8(source, encoding)), spelled, as_text or verbatim)
 
         df = table.df
         if df.empty:
@@ -80,7 +86,7 @@ def load_table(
                 df[name] = as_ids(df[name])
         words = [name for name in labels if name in df and pd.api.types.infer_dtype(df[name]) == "string"]
         if table.is_text and (gapped := [name for name in words if df[name].hasnans]):
-            with load_table(path, gapped) as again:
+            with load_table(path, gapped, encoding=encoding) as again:
                 for name in gapped:
                     restore_labels(table, again.df[name])
         yield table
