@@ -1,6 +1,7 @@
 """A scratch competition folder in which tests run the real train.py, as real processes."""
 
 import json
+import math
 import os
 import random
 import shutil
@@ -210,5 +211,11 @@ class Run:
 
 
 def largest_difference(one, other):
+    """Between two state dicts. A NaN counts as infinite, since max() would pass over it."""
     assert one.keys() == other.keys()
-    return max((one[key].double() - other[key].double()).abs().max().item() for key in one)
+    largest = 0.0
+    for key in one:
+        assert one[key].shape == other[key].shape, key
+        differences = (one[key].double() - other[key].double()).abs()
+        largest = max(largest, differences.nan_to_num(nan=math.inf, posinf=math.inf).max().item())
+    return largest

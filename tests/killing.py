@@ -14,9 +14,9 @@ FLAGS = [*EVERYTHING, "--save_steps", 2, "--eval_steps", 3, "--num_workers", 1, 
 DOING = {"forward": "training", "load_train": "training", "val": "evaluating", "load_val": "evaluating"}
 
 
-def start_traced(project, *flags, ranks):
+def start_traced(project, *flags, ranks, **env):
     project.write("trace", "")
-    return project.start(*FLAGS, *flags, ranks=ranks, env={"TOY_TRACE": "trace"})
+    return project.start(*FLAGS, *flags, ranks=ranks, env={"TOY_TRACE": "trace"} | env)
 
 
 def wait_for_a_batch(project, job):
@@ -39,11 +39,15 @@ def kill_until_finished(project, store, ranks, seconds, rng, most):
 
     run, kills = project.run("exp", seed=1), Counter()
     while True:
-        job = start_traced(project, *(store.flags() if store else []), ranks=ranks)
+        # The first kill is sure to fall in mid-training, after a state was saved.
+        held = {} if kills["kills"] else {"TOY_AT": f"forward:{rng.randrange(24, 60)}:wait"}
+        job = start_traced(project, *(store.flags() if store else []), ranks=ranks, **held)
         if kills["kills"] >= most:
             break
-        # Most kills count from the first batch, or starting up would take nearly all of them.
-        if rng.random() < 0.2:
+        # Most of the others count from the first batch, or starting up would take nearly all of them.
+        if held:
+            wait_until(lambda: run.states)
+        elif rng.random() < 0.2:
             wait_until(lambda job=job: "names no data" in job.output()[0])
         else:
             wait_for_a_batch(project, job)
@@ -58,6 +62,7 @@ def kill_until_finished(project, store, ranks, seconds, rng, most):
         if job.wait(None).status == 0:
             break
         trace = read_trace(project)
+        kills["states resumed"] += "Resuming seed" in job.output()[0]
         kills["kills"] += 1
         kills[DOING.get(trace[-1]["where"], "predicting or ending") if trace else "starting"] += 1
         kills["with a file half written"] += any(run.folder.glob(".*.partial"))
@@ -65,7 +70,7 @@ def kill_until_finished(project, store, ranks, seconds, rng, most):
             uploaded = set(store.names())
             kills["with an upload under way"] += any(name not in uploaded for name in on_disk(run.folder.parent))
 
-    job.wait()
+    kills["states resumed"] += "Resuming seed" in job.wait().stdout
     assert_twins(run, project.run(f"twin{ranks}"))
     if store:
         assert {name for name, _ in store.contents().items() ^ on_disk(run.folder.parent).items()} == set()

@@ -1,7 +1,7 @@
 """Flags, options and config files."""
 
+import ast
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from hypothesis import given, settings, strategies as st
 from foldwise.core.config import load_config
 from foldwise.core.errors import UsageError
 from foldwise.core.flags import parse_value, split_flags
-from foldwise.core.help import help_text, options_page
+from foldwise.core.help import options_page
 from foldwise.core.options import OPTIONS
 from harness import ROOT
 
@@ -151,7 +151,8 @@ def test_configs_say_off_in_many_ways(project, load, off):
         ("gpu='1', lr='1e-4', grad_norm_type='inf'", {"gpu": 1, "lr": 1e-4, "grad_norm_type": np.inf}),
         ("name='10', tags='007'", {"name": "10", "tags": ["007"]}),
         ("max_steps=-1, eval_epochs=np.inf, fold=-1", {"max_steps": 0, "eval_epochs": 0, "fold": -1}),
-        ("adv_lr=None, num_cycles=False, eval_train_epochs=0", {"adv_lr": 1e-3, "num_cycles": 0.5}),
+        ("adv_lr=None, num_cycles=False", {"adv_lr": 1e-3, "num_cycles": 0.5}),
+        ("eval_train_epochs=0", {"eval_train_epochs": 1}),
         ("adv_lr=0, sgd_momentum=None", {"adv_lr": 0, "sgd_momentum": 0}),
         ("pretrained_weights=[], rename_weights={}", {"pretrained_weights": None, "rename_weights": None}),
         ("mixed_precision='bf16'", {"mixed_precision": True, "amp_dtype": "bf16"}),
@@ -175,7 +176,8 @@ def test_other_spellings_count_where_their_meaning_is_plain(project, load, writt
         with pytest.raises(UsageError, match=meant):
             load(name="cfg_old")
     else:
-        assert meant.items() <= vars(load(name="cfg_old")).items()
+        cfg = load(name="cfg_old")
+        assert {key: getattr(cfg, key) for key in meant} == meant
 
 
 def test_keys_that_another_script_reads_differently_get_a_warning(project, load, capsys):
@@ -233,13 +235,33 @@ def test_torchrun_lets_every_option_through():
     assert split_flags(behind_dashes.training_script_args) == {"config": "x", "monitor": "val_loss"}
 
 
-def test_help_and_the_options_page_come_from_the_declarations(project):
-    assert project.train("--help").stdout == help_text() + "\n"
-    assert all(f"--{name} " in help_text() for name in OPTIONS)
+def test_help_gives_each_option_its_meaning_choices_and_default(project):
+    printed = project.train("--help").stdout
+    entries = {entry.split()[0]: " ".join(entry.split()[1:]) for entry in printed.split("\n  --")[1:]}
+    assert printed.startswith("usage: torchrun")
+    assert list(entries) == list(OPTIONS)
+    assert entries["batch_size"] == "Items in a micro-batch, on each process. [32]"
+    assert entries["clip_mode"] == "How to clip. (norm, value, agc) [norm]"
+    assert "\nSchedule:\n  --schedule " in printed
+
+
+def test_the_options_page_is_current():
     assert (ROOT / "docs/options.md").read_text() == options_page(), "run `make docs`"
 
 
+def keys_read_from_a_config(file):
+    """As `cfg.lr`, `config["tags"]` from the saved one, or `self.s3_prefix` in the bucket's settings."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        match node:
+            case ast.Attribute(value=owner, attr=key, ctx=ast.Load()):
+                if ast.unparse(owner).endswith(("cfg", "options")) or key.startswith("s3_"):
+                    yield key
+            case ast.Subscript(value=owner, slice=ast.Constant(value=key), ctx=ast.Load()):
+                if ast.unparse(owner).endswith("config"):
+                    yield key
+
+
 def test_every_option_is_read_somewhere():
-    files = [*Path(ROOT / "foldwise").rglob("*.py"), ROOT / "train.py", ROOT / "utils.py"]
-    source = "".join(file.read_text() for file in files if file.name != "options.py")
-    assert [name for name in OPTIONS if f"cfg.{name}" not in source and f'"{name}"' not in source] == []
+    files = [*(ROOT / "foldwise").rglob("*.py"), ROOT / "train.py", ROOT / "utils.py"]
+    read = {key for file in files for key in keys_read_from_a_config(file)}
+    assert [name for name in OPTIONS if name not in read] == []

@@ -36,12 +36,13 @@ def build_optimizer(net: nn.Module, cfg: Config) -> torch.optim.Optimizer:
 
         kind = get_optimizer_class(name)
     accepted = inspect.signature(kind).parameters
-    for option, argument in (("optim_betas", "betas"), ("optim_eps", "eps")):
-        value = getattr(cfg, option)
-        if value is not None and argument not in accepted:
-            raise UsageError(f"The optimizer {cfg.optimizer} takes no {option}.")
-        if value is not None:
-            arguments[argument] = tuple(value) if isinstance(value, list) else value
+    if cfg.optim_betas is not None:
+        arguments["betas"] = tuple(cfg.optim_betas)
+    if cfg.optim_eps is not None:
+        arguments["eps"] = cfg.optim_eps
+    for argument in ("betas", "eps"):
+        if argument in arguments and argument not in accepted:
+            raise UsageError(f"The optimizer {cfg.optimizer} takes no optim_{argument}.")
     if name == "adafactor" and "eps" in arguments:
         arguments["eps"] = (arguments["eps"], 1e-3)
     if "sgd" in name or name in ("momentum", "nesterov"):
