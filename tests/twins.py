@@ -14,13 +14,15 @@ def without_times(log):
     return [line for line in lines if line.keys() != {"step"}]
 
 
-def assert_twins(run, twin):
+def assert_twins(run, twin, same_code=True):
     for which in ("last", "best"):
         assert largest_difference(run.weights(which), twin.weights(which)) == 0
     for stem in ("predictions_val", "predictions_test", "submission"):
         assert run.file(stem, ".csv").read_bytes() == twin.file(stem, ".csv").read_bytes()
-    for key in ("score", "val_loss", "steps", "skipped_steps", "best_epoch", "fingerprint"):
+    for key in ("score", "val_loss", "steps", "skipped_steps", "best_epoch"):
         assert run.result[key] == twin.result[key]
+    if same_code:
+        assert run.result["fingerprint"] == twin.result["fingerprint"]
     assert without_times(run.log) == without_times(twin.log)
     steps = [line["step"] for line in run.log]
     assert steps == sorted(set(steps))

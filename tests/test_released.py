@@ -1,0 +1,150 @@
+"""What users stored with 0.1.0 still opens, and the train.py and utils.py that they copied still train.
+
+released/0.1.0.tar.xz is a competition folder that released/make.py filled with the code of commit 7008b21.
+Another processor may round differently, so stored numbers are met to 1e-5.
+"""
+
+import json
+import shutil
+import tarfile
+
+import pandas as pd
+import pytest
+import torch
+
+from harness import ROOT, Project, Run, largest_difference
+from reference import read_trace
+from staged import snapshot
+from twins import assert_twins
+
+TRACE = {"TOY_TRACE": "trace"}
+
+
+@pytest.fixture
+def stored(tmp_path, warm_python):
+    project = Project(tmp_path / "competition", warm_python)
+    shutil.rmtree(project.root)
+    with tarfile.open(ROOT / "tests/released/0.1.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    yield project
+    project.close()
+
+
+def assert_same_table(file, expected):
+    pd.testing.assert_frame_equal(pd.read_csv(file), pd.read_csv(expected), rtol=0, atol=1e-5)
+
+
+def read_json(file):
+    return json.loads(file.read_text())
+
+
+def test_a_half_finished_run_with_ema_resumes_to_the_weights_of_an_undisturbed_one(stored):
+    assert "Resuming seed 1 after step 11" in stored.train("-C", "cfg_ema", env=TRACE).stdout
+    assert read_trace(stored, "forward")[0]["seen"] == 44
+
+    run, twin = stored.run("cfg_ema"), Run(stored / "expected", seed=1)
+    for which in ("model", "raw_model"):
+        assert largest_difference(run.load("checkpoint_last")[which], twin.load("checkpoint_last")[which]) < 1e-5
+    assert run.logged("loss") == pytest.approx(twin.logged("loss"), abs=1e-5)
+    assert list(run.result) == list(twin.result)
+    assert run.result["fingerprint"] == twin.result["fingerprint"]
+    assert run.result["score"] == pytest.approx(twin.result["score"], abs=1e-5)
+
+
+@pytest.mark.parametrize("config", ["cfg_toy", "cfg_kinds"])
+def test_a_finished_experiment_is_not_trained_again_and_sums_up_as_before(stored, config):
+    before = snapshot(stored / "output" / config)
+    assert "has finished already" in stored.train("-C", config, env=TRACE).stdout
+    assert stored.foldwise("cv", "-C", config, env=TRACE).stdout.count("has finished already") == 3
+    assert not (stored / "trace").exists()
+
+    after = snapshot(stored / "output" / config)
+    summary = stored / "output" / config / "cv.json"
+    old, new = json.loads(before.pop(summary)), json.loads(after.pop(summary))
+    assert after == before
+    assert new.keys() == old.keys()
+    for key in old:
+        assert new[key] == (old[key] if key in ("runs", "missing_runs") else pytest.approx(old[key])), key
+
+
+def test_a_finished_run_predicts_again_and_goes_on_from_its_checkpoint(stored):
+    run = stored.run()
+    weights, predictions = run.weights(), run.table("predictions_val")
+    stored.train("-C", "cfg_toy", "--metric", "mae", env=TRACE)
+    assert read_trace(stored, "forward") == []
+    assert largest_difference(run.weights(), weights) == 0
+    pd.testing.assert_frame_equal(run.table("predictions_val"), predictions, rtol=0, atol=1e-5)
+
+    stored.train("-C", "cfg_toy", "--epochs", 3, "--resume", "always", env=TRACE)
+    assert read_trace(stored, "forward")[0]["seen"] == 56
+    assert run.result["steps"] == 21
+
+
+def test_experiments_compare_blend_and_report_as_before(stored):
+    members = ["output/cfg_toy", "output/adam"]
+    stored.foldwise("compare", *members, "-o", "compare.csv")
+    assert_same_table(stored / "compare.csv", stored / "expected/compare.csv")
+
+    stored.foldwise("blend", *members, "-o", "output/again", "--method", "mean")
+    for name in ("oof.csv", "predictions_test.csv", "submission.csv"):
+        assert_same_table(stored / "output/again" / name, stored / "output/blend" / name)
+    old, new = (read_json(stored / "output" / name / "blend.json") for name in ("blend", "again"))
+    assert new["held_out_score"] == pytest.approx(old["held_out_score"])
+    assert [member["runs"] for member in new["members"].values()] == [m["runs"] for m in old["members"].values()]
+
+    stored.foldwise("report")
+    page = (stored / "output/report.html").read_text(encoding="utf-8")
+    assert [name for name in ("cfg_toy", "adam", "cfg_kinds", "cfg_ema", "swept") if name not in page] == []
+
+
+def test_an_experiment_predicts_its_classes_through_its_own_copy_of_the_scripts(stored):
+    for name in ("train.py", "utils.py", "models/mdl_kinds.py"):
+        (stored / name).unlink()
+    stored.foldwise("predict", "output/cfg_kinds", "--test_df", "input/test.csv", "-o", "out.csv")
+    assert_same_table(stored / "out.csv", stored / "expected/kinds.csv")
+
+
+def test_a_blend_predicts_and_its_bundle_replaces_the_stored_one(stored):
+    stored.foldwise("predict", "output/blend", "--test_df", "input/test.csv", "-o", "out.csv")
+    assert_same_table(stored / "out.csv", stored / "expected/blend.csv")
+
+    stored.foldwise("bundle", "output/blend", "-o", "bundle", "--no_trial")
+    shutil.rmtree(stored / "output")
+    stored.spawn("bundle/predict.py", "--test_df", "input/test.csv", "-o", "bundled.csv").wait()
+    assert_same_table(stored / "bundled.csv", stored / "expected/blend.csv")
+
+
+def test_a_stored_bundle_predicts_with_this_package_in_place_of_its_own(stored):
+    shutil.rmtree(stored / "output")
+    stored.spawn("bundle/predict.py", "--test_df", "input/test.csv", "-o", "out.csv").wait()
+    assert_same_table(stored / "out.csv", stored / "expected/blend.csv")
+
+
+def test_a_sweep_keeps_its_trials_and_goes_on(stored):
+    summary = stored / "output/swept/sweep/sweep.json"
+    before = read_json(summary)
+    command = ["sweep", "-C", "cfg_toy", "--name", "swept", "--trials"]
+    stored.foldwise(*command, 2, env=TRACE)
+    assert not (stored / "trace").exists()
+    assert read_json(summary) == before
+
+    stored.foldwise(*command, 3)
+    trials = read_json(summary)["trials"]
+    assert trials[:2] == before["trials"]
+    assert [trial["state"] for trial in trials] == ["complete"] * 3
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_released_scripts_train_to_the_same_bits_as_todays(stored, ranks):
+    flags = ["-C", "cfg_ema", "--amp_dtype", "fp16", "--train_val", "--nan_ids", "r4"]
+    stored.train(*flags, "--name", "released", ranks=ranks)
+    for name in ("train.py", "utils.py"):
+        shutil.copy(ROOT / name, stored.root)
+    stored.train(*flags, "--name", "today", ranks=ranks)
+    assert_twins(stored.run("released"), stored.run("today"), same_code=False)
+
+
+def test_the_released_scripts_train_to_the_weights_that_the_release_did(stored):
+    stored.train("-C", "cfg_ema", "--name", "anew")
+    expected = torch.load(stored / "expected/checkpoint_last_seed1.pth", weights_only=True)
+    assert largest_difference(stored.run("anew").weights(), expected["model"]) < 1e-5
