@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from foldwise.core.claim import claim_run
-from foldwise.core.config import load_config
-from foldwise.core.describe import describe_config
+from foldwise.config.loading import load_config
 from foldwise.core.files import write_json
-from foldwise.core.sources import copy_sources
+from foldwise.store.claim import claim_run
+from foldwise.store.describe import describe_config
+from foldwise.store.sources import copy_sources
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDS, ROWS, EPOCHS = 5, 20_000, 100

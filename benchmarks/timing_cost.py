@@ -16,15 +16,15 @@ from typing import Any
 import torch
 from torch import nn
 
+from foldwise.config.options import Config
 from foldwise.core.console import logger
 from foldwise.core.files import write_json
-from foldwise.core.log import RunLog
-from foldwise.core.options import Config
-from foldwise.core.run_folder import RunFolder
-from foldwise.core.trackers import Job
-from foldwise.engine.monitor import Monitor
-from foldwise.engine.progress import Progress
-from foldwise.engine.tracking import TrackerProcess
+from foldwise.engine.monitor.monitor import Monitor
+from foldwise.engine.step.progress import Progress
+from foldwise.store.log import RunLog
+from foldwise.store.run_folder import RunFolder
+from foldwise.sync.trackers import Job
+from foldwise.sync.trackers.process import TrackerProcess
 
 STEPS_IN_AN_EPOCH, ROUNDS, LOGGED_STEPS = 100, 7, 20_000
 net = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10))

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from foldwise.core.config import load_config
-from foldwise.core.prepare import prepare_data
-from foldwise.core.splits import read_tables
+from foldwise.config.loading import load_config
+from foldwise.config.prepare import prepare_data
+from foldwise.predictions.splits import read_tables
 
 GRID = {"floor": [0, 1.2, 1.6, 2.2], "link": [1, 1.5], "split": [0, 2, 2.5, 3, 3.5, 4], "power": [0, 0.3, 0.6, 1]}
 MIN_KEV = [2, 4]

@@ -20,7 +20,7 @@ from moto.s3.models import s3_backends
 from moto.server import ThreadedMotoServer
 
 from foldwise.core.files import write_json, write_text
-from foldwise.core.run_folder import RunFolder
+from foldwise.store.run_folder import RunFolder
 
 REAL_ENDPOINT = os.environ.get("FOLDWISE_TEST_S3_ENDPOINT")
 ACCESS_KEY = os.environ.get("FOLDWISE_TEST_S3_ACCESS_KEY", "foldwise-test-access")

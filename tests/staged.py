@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from foldwise.core.claim import claim_run
-from foldwise.core.describe import describe_config
 from foldwise.core.files import write_json
-from foldwise.core.sources import copy_sources
 from foldwise.core.tables import write_table
-from foldwise.workflow.source import Source
+from foldwise.store.claim import claim_run
+from foldwise.store.describe import describe_config
+from foldwise.store.sources import copy_sources
+from foldwise.workflow.jobs.project import Source
 from foldwise.workflow.summary import write_summary
 from harness import Project
 

@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from foldwise.core.options import Config
-from foldwise.workflow.audit import audit_tables
+from foldwise.config.options import Config
+from foldwise.workflow.check.audit import audit_tables
 
 TRAIN = pd.DataFrame({"id": range(12), "g": list("aabbccddeeff"), "y": [0, 1] * 6, "fold": sorted([0, 1, 2] * 4)})
 TEST = pd.DataFrame({"id": ["020", "021"], "g": ["x", "y"]})

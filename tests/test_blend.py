@@ -9,12 +9,12 @@ from scipy import optimize, stats
 from sklearn import metrics
 
 from foldwise.cli import main
+from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
-from foldwise.core.metrics import METRICS, stock_metric
-from foldwise.core.options import Config
+from foldwise.predictions.judge import StockJudge
+from foldwise.predictions.metrics import METRICS, stock_metric
 from foldwise.workflow.blend import blend
-from foldwise.workflow.judge import StockJudge
-from foldwise.workflow.recipe import Blend
+from foldwise.workflow.blend.record import Blend
 from staged import folder as folder, snapshot, stage
 
 ROWS = 240

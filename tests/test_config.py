@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from foldwise.core.config import load_config
+from foldwise.config.flags import parse_value, split_flags
+from foldwise.config.help import options_page
+from foldwise.config.loading import load_config
+from foldwise.config.options import OPTIONS
 from foldwise.core.errors import UsageError
-from foldwise.core.flags import parse_value, split_flags
-from foldwise.core.help import options_page
-from foldwise.core.options import OPTIONS
 from harness import ROOT
 
 OWN_KEYS = """

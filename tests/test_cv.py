@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from foldwise.core.errors import UsageError
-from foldwise.core.run_folder import RunFolder
-from foldwise.workflow.devices import make_slots
+from foldwise.store.run_folder import RunFolder
+from foldwise.workflow.jobs.devices import make_slots
 from harness import largest_difference, wait_until
 from staged import snapshot
 

@@ -10,9 +10,9 @@ import zipfile
 import pytest
 
 import foldwise
-from foldwise.core.config import load_config
+from foldwise.config.loading import load_config
 from foldwise.core.errors import UsageError
-from foldwise.core.sources import all_sources
+from foldwise.store.sources import all_sources
 from foldwise.workflow.new import new_project, template
 from harness import ROOT
 

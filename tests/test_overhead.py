@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from foldwise.engine.fetch import _one_ahead
+from foldwise.engine.data.fetch import _one_ahead
 from harness import largest_difference
 
 COUNTING = """
@@ -77,7 +77,7 @@ def test_training_goes_on_while_a_state_and_the_best_checkpoint_are_written(proj
         "models/mdl_toy.py",
         """
         import threading
-        from foldwise.engine import storage
+        from foldwise.engine.checkpoint import storage
 
         next_epoch, write = threading.Event(), storage.write_checksummed
         storage.write_checksummed = lambda *arguments: write(*arguments) if next_epoch.wait(60) else 1 / 0

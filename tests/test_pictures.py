@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 import foldwise as fw
-from foldwise.core.chart import Line, Panel, draw_panels
-from foldwise.core.log import RunLog
-from foldwise.core.run_folder import RunFolder
-from foldwise.core.series import Curve, read_curves, thin
+from foldwise.store.curves import Curve, read_curves, thin
+from foldwise.store.log import RunLog
+from foldwise.store.run_folder import RunFolder
+from foldwise.sync.chart import Line, Panel, draw_panels
 from harness import largest_difference
 
 

@@ -15,8 +15,8 @@ import pytest
 from foldwise.cli import main
 from foldwise.core.errors import FoldwiseError, UploadIncomplete, UsageError
 from foldwise.core.files import write_text
-from foldwise.core.run_folder import RunFolder
-from foldwise.core.s3 import Mirror, bucket, upload_s3
+from foldwise.store.run_folder import RunFolder
+from foldwise.sync.s3 import Mirror, bucket, upload_s3
 from harness import wait_until
 from s3_server import (  # noqa: F401
     BUCKET,
@@ -133,7 +133,7 @@ def test_nothing_is_sent_or_hashed_twice(store, tmp_path, monkeypatch):
     sync(store, run)
     mirror, asked, hashed = Mirror(store.cfg(), run.path), [], []
     mirror.bucket.client.meta.events.register("before-call.s3", lambda model, **_: asked.append(model.name))
-    monkeypatch.setattr("foldwise.core.s3.snapshot.Snapshot.sha256.func", hashed.append)
+    monkeypatch.setattr("foldwise.sync.s3.snapshot.Snapshot.sha256.func", hashed.append)
     mirror.follow(run)
     mirror.finish()
     assert asked and not set(asked) & set(WRITES) and not hashed
@@ -336,7 +336,7 @@ def test_a_wrong_key_is_told_at_once(store, tmp_path, key):
 
 
 def test_a_dead_endpoint_is_told_at_once(store, line, tmp_path, monkeypatch):
-    monkeypatch.setattr("foldwise.core.s3.patience.CHECK_SECONDS", 0)
+    monkeypatch.setattr("foldwise.sync.s3.patience.CHECK_SECONDS", 0)
     line.state = "down"
     with pytest.raises(UsageError, match="Cannot reach"):
         Mirror(store.cfg(s3_endpoint_url=line.endpoint), tmp_path / "fold0")
@@ -403,5 +403,5 @@ def test_upload_s3_never_stops_training(store, line, tmp_path, capsys):
 
 
 def test_boto3_is_imported_only_for_a_bucket():
-    code = "import sys, foldwise.core.s3 as s3; s3.upload_s3(None); print({'botocore', 'torch'} & set(sys.modules))"
+    code = "import sys, foldwise.sync.s3 as s3; s3.upload_s3(None); print({'botocore', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

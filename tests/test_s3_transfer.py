@@ -8,8 +8,8 @@ import pytest
 
 from foldwise.cli import main
 from foldwise.core.files import write_text
-from foldwise.core.run_folder import RunFolder
-from foldwise.core.s3.bucket import Bucket, Stored
+from foldwise.store.run_folder import RunFolder
+from foldwise.sync.s3.bucket import Bucket, Stored
 from s3_server import (  # noqa: F401
     ACCESS_KEY,
     SECRET_KEY,
@@ -165,7 +165,7 @@ def test_a_damaged_object_does_not_hold_up_the_others(store, source, tmp_path, c
 
 
 def test_push_in_an_outage_exits_3(store, source, line, monkeypatch):
-    monkeypatch.setattr("foldwise.core.s3.patience.CHECK_SECONDS", 0)
+    monkeypatch.setattr("foldwise.sync.s3.patience.CHECK_SECONDS", 0)
     line.state = "down"
     assert main(["push", str(source), *store.flags(s3_endpoint_url=line.endpoint)]) == 3
 

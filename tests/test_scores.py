@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from foldwise import Config, UsageError, stock_metric, to_predictions
-from foldwise.core.submission import make_submission
+from foldwise.predictions.submission import make_submission
 
 NAN = math.nan
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from foldwise import Config, UsageError
-from foldwise.workflow.search_space import SearchSpace
+from foldwise.workflow.sweep.search_space import SearchSpace
 from harness import Run, largest_difference, wait_until
 
 optuna = pytest.importorskip("optuna")

@@ -8,8 +8,8 @@ import zlib
 import pandas as pd
 import pytest
 
+from foldwise.config.flags import parse_value
 from foldwise.core.errors import UsageError
-from foldwise.core.flags import parse_value
 from foldwise.workflow.blend import blend
 from foldwise.workflow.compare import compare
 from foldwise.workflow.pseudo import pseudo_label

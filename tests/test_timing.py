@@ -8,11 +8,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from foldwise.engine import cuda, memory, timing
+from foldwise.engine.monitor import timing
+from foldwise.engine.process import cuda, memory
 
 CLOCK = """
 import os
-from foldwise.engine import saving, timing
+from foldwise.engine.run import saver as saving
+from foldwise.engine.monitor import timing
 
 now = [0.0]
 timing.perf_counter = lambda: now[0]
@@ -121,6 +123,6 @@ def test_a_gpu_that_runs_behind_is_timed_by_events_and_never_waited_for(monkeypa
 
 
 def test_the_peak_is_not_that_of_the_process_that_started_the_run():
-    child = "from foldwise.engine.memory import peak_megabytes; b'x' * (100 << 20); print(peak_megabytes())"
+    child = "from foldwise.engine.process.memory import peak_megabytes; b'x' * (100 << 20); print(peak_megabytes())"
     printed = subprocess.run([sys.executable, "-c", child], capture_output=True, check=True).stdout
     assert 100 < float(printed) < 150 < memory.peak_megabytes()

@@ -233,7 +233,7 @@ def test_an_outage_warns_once_and_loses_no_point(project):
 
 def test_wandb_goes_online_only_for_those_who_are_logged_in(tmp_path):
     pytest.importorskip("wandb")
-    from foldwise.core.trackers.to_wandb import is_logged_in
+    from foldwise.sync.trackers.to_wandb import is_logged_in
 
     assert not is_logged_in()
     (tmp_path / "NETRC").write_text("machine example.invalid login user password x")
@@ -256,7 +256,7 @@ def token_for(address):
 
 def test_a_token_of_the_closed_service_names_no_server(monkeypatch):
     pytest.importorskip("neptune")
-    from foldwise.core.trackers.to_neptune import server_is_named
+    from foldwise.sync.trackers.to_neptune import server_is_named
 
     for token, named in ((token_for("https://app.neptune.ai"), False), ("x", False), (token_for("http://[::1]"), True)):
         monkeypatch.setenv("NEPTUNE_API_TOKEN", token)

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from foldwise.core.config import load_config
+    from foldwise.config.loading import load_config
     from foldwise.workflow.blend import blend
 
     runs = list(takewhile(lambda word: not word.startswith("-"), args.overrides))

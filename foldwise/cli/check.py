@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from foldwise.core.config import load_config
+    from foldwise.config.loading import load_config
     from foldwise.workflow.check import check
 
     cfg = load_config(["-C", args.config, *args.overrides])

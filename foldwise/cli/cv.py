@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from foldwise.core.config import load_config
+    from foldwise.config.loading import load_config
     from foldwise.workflow.cv import cross_validate
 
     cfg = load_config(["-C", args.config, *args.overrides])

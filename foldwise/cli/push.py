@@ -46,7 +46,7 @@ def add_bucket_arguments(parser: argparse.ArgumentParser) -> None:
 def bucket_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {key: getattr(args, key) for key in BUCKET_FLAGS}
     if args.config:
-        from foldwise.core.config import load_config
+        from foldwise.config.loading import load_config
 
         options["cfg"] = load_config(["-C", args.config, *args.overrides])
     elif args.overrides:

@@ -34,7 +34,7 @@ def folds(text: str) -> list[int] | str:
 
 
 def run(args: argparse.Namespace) -> None:
-    from foldwise.core.config import load_config
+    from foldwise.config.loading import load_config
     from foldwise.workflow.sweep import in_words, sweep
 
     names = ("folds", "out", "storage", "prune_after", "startup_trials", "sampler_seed", "keep_weights")

@@ -1,1 +1,1 @@
-"""Options, tables, run folders and metrics: what needs no torch."""
+"""What every layer uses: errors, the console, secrets, whole files and tables."""

@@ -13,8 +13,8 @@ from foldwise import __version__
 from foldwise.core.errors import FoldwiseError, UsageError
 from foldwise.core.files import FORMAT, PARTIAL, disk_errors, read_json, write_json
 from foldwise.workflow.experiments import Experiment
+from foldwise.workflow.jobs.project import Source
 from foldwise.workflow.predict import PathLike, final_checkpoint, load_members
-from foldwise.workflow.source import Source
 
 _PACKAGE = Path(__file__).parents[1]
 _ABOUT = "bundle.json"
@@ -109,7 +109,7 @@ def _copy_runs(experiments: Mapping[Path, Experiment]) -> None:
             for tree in (Source.saved_with(files).folder, *filter(Path.is_dir, [files.file("assets")])):
                 shutil.copytree(tree, folder / tree.name, ignore=_NO_CACHES)
     # From the folder that holds this package, so that it is found even where it is not installed.
-    command = [sys.executable, "-m", "foldwise.engine.strip", *map(str, weights)]
+    command = [sys.executable, "-m", "foldwise.engine.checkpoint.strip", *map(str, weights)]
     stripped = subprocess.run(command, cwd=_PACKAGE.parent, capture_output=True, text=True)
     if stripped.returncode:
         kind = UsageError if stripped.returncode == UsageError.status else FoldwiseError

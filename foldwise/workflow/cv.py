@@ -13,20 +13,20 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from foldwise.core.config import derive_accumulation
+from foldwise.config.loading import derive_accumulation
+from foldwise.config.options import OPTIONS, Config
+from foldwise.config.prepare import prepare_data
 from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError, Stopped, UsageError, first_few
-from foldwise.core.fingerprint import Fingerprint, score_decides_weights
-from foldwise.core.options import OPTIONS, Config
-from foldwise.core.prepare import prepare_data
-from foldwise.core.run_folder import RunFolder, fold_name
-from foldwise.workflow.devices import make_slots
+from foldwise.predictions.truth import Truth
+from foldwise.store.identity import Fingerprint, score_decides_weights
+from foldwise.store.run_folder import RunFolder, fold_name
+from foldwise.workflow.compare.gaps import store_scores
 from foldwise.workflow.experiments import Experiment, Run, runs_in
-from foldwise.workflow.gaps import store_scores
-from foldwise.workflow.launch import Job, run_jobs
-from foldwise.workflow.source import Source, frozen
+from foldwise.workflow.jobs.devices import make_slots
+from foldwise.workflow.jobs.launch import Job, run_jobs
+from foldwise.workflow.jobs.project import Source, frozen
 from foldwise.workflow.summary import write_summary
-from foldwise.workflow.truth import Truth
 
 _SECONDS_BETWEEN_LINES = 300  # where there is no bar
 _HELD = "Another process is running seed"

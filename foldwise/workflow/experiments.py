@@ -10,16 +10,16 @@ from typing import Any
 
 import pandas as pd
 
-from foldwise.core.describe import digest
+from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.files import read_json
-from foldwise.core.metrics import find_metric, metric_mode
-from foldwise.core.options import Config
-from foldwise.core.run_folder import REPLACED, RunFolder
 from foldwise.core.tables import read_table
-from foldwise.workflow.averaging import average, average_runs, target_columns
-from foldwise.workflow.source import Source
-from foldwise.workflow.truth import Truth
+from foldwise.predictions.averaging import average, average_runs, target_columns
+from foldwise.predictions.metrics import find_metric, metric_mode
+from foldwise.predictions.truth import Truth
+from foldwise.store.describe import digest
+from foldwise.store.run_folder import REPLACED, RunFolder
+from foldwise.workflow.jobs.project import Source
 
 SUMMARY, OOF, TEST, SUBMISSION = "cv.json", "oof.csv", "predictions_test.csv", "submission.csv"
 # Beside the fingerprint and the postprocess code, these make two runs' predictions unlike.

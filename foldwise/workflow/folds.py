@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
+from foldwise.config.options import as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.options import as_list
 from foldwise.core.tables import copy_table, load_table, parse_times
 from foldwise.core.tables.columns import column_text, is_continuous
 

@@ -10,24 +10,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from foldwise.config.flags import parse_value, split_flags
+from foldwise.config.options import OPTIONS, RUN_VALUES, Config
+from foldwise.config.plugins import submission_writer
 from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError, UsageError, did_you_mean, first_few
-from foldwise.core.flags import parse_value, split_flags
-from foldwise.core.options import OPTIONS, RUN_VALUES, Config
-from foldwise.core.plugins import submission_writer
-from foldwise.core.run_folder import RunFolder, fold_name
-from foldwise.core.submission import make_submission
 from foldwise.core.tables import read_table, write_table
 from foldwise.core.tables.write import writable_format
-from foldwise.workflow.averaging import average_runs, positions_of
-from foldwise.workflow.devices import Slot, make_slots, visible_gpus
+from foldwise.predictions.averaging import average_runs, positions_of
+from foldwise.predictions.submission import make_submission
+from foldwise.store.run_folder import RunFolder, fold_name
+from foldwise.workflow.blend.members import read_outside_test
+from foldwise.workflow.blend.record import Blend, is_blend
 from foldwise.workflow.experiments import Experiment, Run
-from foldwise.workflow.launch import Job, run_jobs
-from foldwise.workflow.members import read_outside_test
-from foldwise.workflow.recipe import Blend, is_blend
-from foldwise.workflow.scratch import private_folder
-from foldwise.workflow.settings import THROWAWAY, sample_settings
-from foldwise.workflow.source import Source
+from foldwise.workflow.jobs.devices import Slot, make_slots, visible_gpus
+from foldwise.workflow.jobs.launch import Job, run_jobs
+from foldwise.workflow.jobs.overrides import THROWAWAY, sample_settings
+from foldwise.workflow.jobs.project import Source
+from foldwise.workflow.jobs.scratch import private_folder
 
 PathLike = str | os.PathLike[str]
 

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import FORMAT, read_json, write_json
-from foldwise.core.fingerprint import file_content, score_decides_weights
-from foldwise.core.options import Config, as_list
-from foldwise.core.predictions import class_columns, label_text
-from foldwise.core.run_folder import fold_name
 from foldwise.core.tables import read_table, write_table
 from foldwise.core.tables.source import format_of
-from foldwise.workflow.averaging import average, positions_of
+from foldwise.predictions.averaging import average, positions_of
+from foldwise.predictions.table import class_columns, label_text
+from foldwise.store.identity import file_content, score_decides_weights
+from foldwise.store.run_folder import fold_name
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.predict import predict_runs
 

@@ -9,18 +9,18 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
+from foldwise.config.options import Config
+from foldwise.config.plugins import import_plugin, submission_writer
 from foldwise.core.console import warn
-from foldwise.core.describe import digest
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import FORMAT, write_json
-from foldwise.core.options import Config
-from foldwise.core.plugins import import_plugin, submission_writer
-from foldwise.core.run_folder import REPLACED
-from foldwise.core.submission import make_submission
 from foldwise.core.tables import write_table
+from foldwise.predictions.judge import Judge, finite
+from foldwise.predictions.submission import make_submission
+from foldwise.store.describe import digest
+from foldwise.store.run_folder import REPLACED
 from foldwise.workflow.experiments import OOF, SUBMISSION, SUMMARY, TEST, Experiment, Run, read_summary
-from foldwise.workflow.judge import Judge, finite
-from foldwise.workflow.source import Source
+from foldwise.workflow.jobs.project import Source
 
 
 def summarise(experiment: Experiment) -> dict[str, Any]:

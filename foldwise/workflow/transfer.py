@@ -8,14 +8,14 @@ from typing import Any
 
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import read_json
-from foldwise.core.run_folder import RunFolder
-from foldwise.core.s3.bucket import Bucket, BucketError, Damaged, Refused, Stored
-from foldwise.core.s3.download import Downloader
-from foldwise.core.s3.layout import RemoteRun, folder_name, names_under, outside_runs, runs_among
-from foldwise.core.s3.patience import Unreachable, open_for_writing, persist
-from foldwise.core.s3.settings import KEYS, LOCATION, Settings
-from foldwise.core.s3.upload import Uploader
 from foldwise.core.secrets import MASK
+from foldwise.store.run_folder import RunFolder
+from foldwise.sync.s3.bucket import Bucket, BucketError, Damaged, Refused, Stored
+from foldwise.sync.s3.download import Downloader
+from foldwise.sync.s3.layout import RemoteRun, folder_name, names_under, outside_runs, runs_among
+from foldwise.sync.s3.patience import Unreachable, open_for_writing, persist
+from foldwise.sync.s3.settings import KEYS, LOCATION, Settings
+from foldwise.sync.s3.upload import Uploader
 
 
 @dataclass

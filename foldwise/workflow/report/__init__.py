@@ -13,7 +13,7 @@ from foldwise import __version__
 from foldwise.core.errors import UsageError
 from foldwise.core.files import write_text
 from foldwise.core.secrets import scrub
-from foldwise.workflow.bootstrap import RESAMPLES
+from foldwise.workflow.compare.bootstrap import RESAMPLES
 from foldwise.workflow.report.errors import describe_errors
 from foldwise.workflow.report.finding import find
 from foldwise.workflow.report.leaderboard import describe_leaderboards, read_entries

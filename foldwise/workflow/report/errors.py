@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
-from foldwise.core.metrics import Column, find_metric, target_column
-from foldwise.core.options import Config, as_list
-from foldwise.core.predictions import label_text
+from foldwise.predictions.metrics import Column, find_metric, target_column
+from foldwise.predictions.table import label_text
+from foldwise.predictions.truth import Truth
 from foldwise.workflow.report.leaderboard import Entry
 from foldwise.workflow.report.values import number, numbers, text
-from foldwise.workflow.truth import Truth
 
 _MOST_EXPERIMENTS, _MOST_TARGETS, _MOST_CLASSES = 20, 8, 100
 _WORST_ROWS, _OTHER_COLUMNS = 25, 4

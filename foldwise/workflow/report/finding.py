@@ -7,7 +7,7 @@ from typing import Any
 
 from foldwise.core.errors import UsageError
 from foldwise.core.files import read_json
-from foldwise.core.run_folder import REPLACED
+from foldwise.store.run_folder import REPLACED
 from foldwise.workflow.experiments import Experiment, find_experiments
 
 _SWEEP = "sweep.json"

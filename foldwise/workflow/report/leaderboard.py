@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from foldwise.config.options import as_list
 from foldwise.core.errors import UsageError
-from foldwise.core.metrics import find_metric
-from foldwise.core.options import as_list
+from foldwise.predictions.metrics import find_metric
 from foldwise.workflow.compare import Row, compare, differing_options
 from foldwise.workflow.experiments import Experiment, Run, runs_in, short_names
 from foldwise.workflow.report.values import number, text

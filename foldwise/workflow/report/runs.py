@@ -7,8 +7,8 @@ import numpy as np
 
 from foldwise.core.errors import UsageError
 from foldwise.core.files import read_json
-from foldwise.core.log import PHASES
-from foldwise.core.series import Curve, read_curves, thin
+from foldwise.store.curves import Curve, read_curves, thin
+from foldwise.store.log import PHASES
 from foldwise.workflow.experiments import Run
 from foldwise.workflow.report.leaderboard import Entry
 from foldwise.workflow.report.values import number, numbers

@@ -1,0 +1,1 @@
+"""Options, flags, and the loading of a config with its plug-ins."""

@@ -1,5 +1,0 @@
-"""Runs in an S3 bucket. boto3 is imported only when a bucket is opened."""
-
-from foldwise.core.s3.mirror import Mirror, upload_s3
-
-__all__ = ["Mirror", "upload_s3"]

@@ -1,0 +1,1 @@
+"""What checkpoints and resume states hold, and how they are written and read."""

@@ -1,0 +1,1 @@
+"""This process: its device, seeds and memory, its signals and its exit."""

@@ -1,0 +1,139 @@
+"""Every call into torch.cuda: settings, copies that run beside the compute, and timing by events."""
+
+import functools
+import os
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from foldwise.config.options import Config
+from foldwise.core.console import say
+from foldwise.core.errors import UsageError
+from foldwise.engine.process.nested import map_leaves
+
+_SECONDS_BETWEEN_UTILISATIONS = 2
+
+
+def is_cuda(device: str | torch.device) -> bool:
+    return str(device).startswith("cuda")
+
+
+def claim(cfg: Config) -> str | None:
+    """Set this rank's GPU up and name it, if there is one."""
+    if cfg.gpu < 0 or not torch.cuda.is_available():
+        return None
+    index = cfg.gpu + cfg.local_rank
+    if index >= torch.cuda.device_count():
+        raise UsageError(
+            f"Local rank {cfg.local_rank} with gpu {cfg.gpu} needs GPU {index}, "
+            f"but the machine has {torch.cuda.device_count()}."
+        )
+    if cfg.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # older versions of torch insist on it
+    torch.cuda.set_device(index)
+    torch.backends.cudnn.benchmark = cfg.cudnn_benchmark and not cfg.deterministic
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = cfg.tf32
+    return f"cuda:{index}"
+
+
+def half_precision() -> torch.dtype:
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+def empty_cache_if_due(cfg: Config, step: int) -> None:
+    if cfg.empty_cache_steps and step % cfg.empty_cache_steps == 0:
+        torch.cuda.empty_cache()
+
+
+def uses_graphs(cfg: Config) -> bool:
+    """Whether passes are replayed as CUDA graphs. Each replay overwrites the outputs and gradients of the last."""
+    return cfg.compile_model and cfg.compile_mode in ("reduce-overhead", "max-autotune") and is_cuda(cfg.device)
+
+
+@functools.cache
+def _copy_stream(device: str) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+class Upload:
+    """A batch on its way to the GPU, on a stream of its own. The host waits for none of it."""
+
+    def __init__(self, batch: Any, device: str) -> None:
+        self._device = device
+        self._copies: list[Tensor] = []
+        with torch.cuda.stream(_copy_stream(device)):
+            self._batch = map_leaves(self._start, batch)
+        self._arrived = _copy_stream(device).record_event() if self._copies else None
+
+    def _start(self, leaf: Any) -> Any:
+        if isinstance(leaf, Tensor) and leaf.is_cpu and leaf.layout == torch.strided and not leaf.is_nested:
+            self._copies.append(leaf := leaf.to(self._device, non_blocking=True))
+        return leaf
+
+    def finish(self) -> Any:
+        """The batch, for kernels that are launched from now on."""
+        if self._arrived:
+            computing = torch.cuda.current_stream(self._device)
+            computing.wait_event(self._arrived)
+            for copy in self._copies:
+                copy.record_stream(computing)  # or a later upload could get its memory while kernels still read it
+        return self._batch
+
+
+def back_on_cpu(batch: Any) -> Any:
+    return map_leaves(lambda leaf: leaf.cpu() if isinstance(leaf, Tensor) else leaf, batch)
+
+
+class GpuSamples:
+    """A GPU runs behind the host, whose clock books most of its work to the update.
+
+    So now and then a step is timed by CUDA events too, and the host's total is split as they say.
+    """
+
+    def __init__(self, device: str, phases: tuple[str, ...]) -> None:
+        self._device, self._phases, self._recording = device, phases, False
+        self._events: list[tuple[str, Any]] = []
+        self._utilisation_due = perf_counter() + _SECONDS_BETWEEN_UTILISATIONS
+
+    def restart(self) -> None:
+        self._milliseconds = dict.fromkeys(self._phases, 0.0)
+        self._utilisations: list[float] = []
+
+    def sample(self) -> None:
+        self._collect()
+        self._events, self._recording = [], True
+        self.lap("data")
+        if perf_counter() >= self._utilisation_due:
+            try:
+                self._utilisations.append(torch.cuda.utilization(self._device))
+                self._utilisation_due = perf_counter() + _SECONDS_BETWEEN_UTILISATIONS
+            except Exception as error:
+                self._utilisation_due = float("inf")
+                say(f"GPU utilisation is not logged. It needs the package nvidia-ml-py: {error}")
+
+    def lap(self, phase: str) -> None:
+        if self._recording:
+            event = torch.cuda.Event(enable_timing=True)
+            event.record()
+            self._events.append((phase, event))
+            self._recording = phase != self._phases[-1]
+
+    def _collect(self) -> None:
+        if self._events and not self._recording and self._events[-1][1].query():  # asks, and does not wait
+            for (_, start), (phase, end) in zip(self._events, self._events[1:], strict=False):
+                if phase in self._phases:
+                    self._milliseconds[phase] += start.elapsed_time(end)
+            self._events = []
+
+    def figures(self, seconds: Mapping[str, float]) -> dict[str, float]:
+        self._collect()
+        figures = {"peak_gpu_memory_mb": torch.cuda.max_memory_allocated(self._device) / 2**20}
+        if self._utilisations:
+            figures["gpu_utilisation"] = sum(self._utilisations) / len(self._utilisations)
+        if sampled := sum(self._milliseconds.values()):
+            total = sum(seconds[phase] for phase in self._phases)
+            figures |= {phase: total * part / sampled for phase, part in self._milliseconds.items()}
+        return figures

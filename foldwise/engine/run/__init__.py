@@ -1,0 +1,1 @@
+"""A run from the opening of its folder to its result file."""

@@ -1,0 +1,1 @@
+"""One optimizer step: gradients, AWP, clipping, optimizers, schedules, EMA and the count of steps."""

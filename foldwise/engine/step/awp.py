@@ -1,0 +1,58 @@
+"""Adversarial weight perturbation (Wu, Xia and Wang, 2020), as competitors use it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from foldwise.config.options import Config
+from foldwise.core.errors import UsageError
+from foldwise.engine.step.buffers import Buffers
+
+_EPSILON = 1e-6
+
+
+class AWP:
+    def __init__(self, cfg: Config, net: nn.Module, scaler: torch.amp.GradScaler) -> None:
+        self._cfg, self._scaler, self._buffers = cfg, scaler, Buffers(net)
+        self._weights = [weight for name, weight in net.named_parameters() if cfg.adv_param in name]
+        if cfg.awp and not self._weights:
+            raise UsageError(f"awp is on, but no parameter has adv_param ({cfg.adv_param!r}) in its name.")
+
+    @property
+    def active(self) -> bool:
+        cfg = self._cfg
+        return cfg.awp and (cfg.curr_step if cfg.awp_per_step else cfg.curr_epoch) >= cfg.adv_start_epoch
+
+    @contextmanager
+    def perturbed(self) -> Iterator[None]:
+        """Move the weights up the gradient that they hold; afterwards put them and the buffers back exactly."""
+        moving = [weight for weight in self._weights if weight.grad is not None]
+        weights = [weight.detach() for weight in moving]
+        originals = list(torch._foreach_mul(weights, 1)) if moving else []  # exact copies, in few kernels
+        self._buffers.remember()
+        if moving:
+            self._move(weights, originals, [w.grad.to_dense() for w in moving if w.grad is not None])
+        try:
+            yield
+        finally:
+            if moving:
+                torch._foreach_copy_(weights, originals)
+            self._buffers.restore()
+
+    def _move(self, weights: list[Tensor], originals: list[Tensor], moves: list[Tensor]) -> None:
+        """Needs no more memory: the gradients turn into the moves, and the weights hold the limits meanwhile."""
+        scale = self._scaler.scale(torch.ones((), device=moves[0].device))
+        gradient_norms, weight_norms = (torch.stack(torch._foreach_norm(tensors)) for tensors in (moves, weights))
+        factors = self._cfg.adv_lr * (weight_norms + _EPSILON) / (gradient_norms + _EPSILON * scale)
+        # After a non-finite gradient nothing moves, so the second pass repeats it and the step is skipped.
+        factors = torch.where(gradient_norms.isfinite().all(), factors, 0.0)
+        for move, factor in zip(moves, factors, strict=True):
+            move.mul_(factor).nan_to_num_(0.0)
+        torch._foreach_abs_(weights)
+        torch._foreach_mul_(weights, self._cfg.adv_eps)
+        torch._foreach_clamp_max_(moves, weights)
+        torch._foreach_neg_(weights)
+        torch._foreach_clamp_min_(weights, moves)
+        torch._foreach_add_(weights, originals)

@@ -1,0 +1,1 @@
+"""What a model predicts and how it is judged: folds' rows, predictions, metrics and submissions."""

@@ -1,0 +1,236 @@
+"""The run's own log: a JSON object a line, each with its step. Everything else that shows a run is a view of it."""
+
+import json
+import math
+import os
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from foldwise.core.console import warn
+from foldwise.core.files import atomic, disk_errors
+from foldwise.core.secrets import masked, scrub, scrub_source
+from foldwise.store.describe import describe
+from foldwise.store.run_folder import RunFolder
+
+PHASES = ("data", "forward", "backward", "update", "evaluation", "saving")  # their seconds are logged under time/
+_LARGEST_TEXT = 1 << 24
+_SECONDS_BETWEEN_WRITES = 0.1  # opening the file for each quick step would take a twentieth of it
+
+
+@contextmanager
+def harmless(what: str) -> Iterator[None]:
+    """Around the making of a view, which never costs the weights."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"{what} was not saved: {error}")
+
+
+class RunLog:
+    """`cfg.neptune_run`. It takes Neptune's calls (`run[key].log(value)`, `run[key] = value`) and opens no connection.
+
+    What is logged during one step makes one line. Without a folder, as on ranks other than 0, it keeps nothing.
+    """
+
+    def __init__(self, run: RunFolder | None) -> None:
+        self.run = run
+        self.step = 0
+        self.before_next_step: Callable[[], None] | None = None  # called once; a resume has cut the log back by then
+        self._line: dict[str, Any] = {}
+        self._ended: list[dict[str, Any]] = []  # lines that wait to be written together
+        self._written_at = -math.inf
+        self._files: Counter[str] = Counter()  # of this step, by name
+        self._owner = os.getpid()
+
+    def write(self, values: Mapping[str, Any], step: float | None = None) -> None:
+        if self.run is None:
+            return
+        plain = {key: _plain(key, value) for key, value in values.items()}
+        step = self.step if step is None or step == self.step else describe(step)
+        if os.getpid() != self._owner:  # a loader worker
+            self._append([{"step": step} | plain])
+        elif step != self.step:
+            self._ended.append({"step": step} | plain)
+        else:
+            if self._line and any(self._line.get(key, value) != value for key, value in plain.items()):
+                self.end_line()
+            self._line |= plain
+
+    def amend(self, values: Mapping[str, float]) -> None:
+        """Put these on the step's line, in place of what it says of them so far."""
+        if self.run:
+            self._line |= values
+
+    def new_file(self, key: str, suffix: str) -> Path:
+        assert self.run
+        name = "".join(c if c.isalnum() or c in "-_" else "_" for c in scrub(key))[:60] + f"_step{self.step}"
+        self._files[name + suffix] += 1
+        number = self._files[name + suffix]
+        return self.run.file("files") / (name + (f"_{number}" if number > 1 else "") + suffix)
+
+    def start_step(self, step: int) -> None:
+        self.end_line()
+        if call := self.before_next_step:
+            self.before_next_step = None
+            call()
+        self._files.clear()
+        self.step = step
+
+    def end_line(self) -> None:
+        line, self._line = self._line, {}
+        if line:
+            self._ended.append({"step": self.step} | line)
+        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+            self._write_ended()
+
+    def flush(self) -> None:
+        self.end_line()
+        self._write_ended()
+
+    def _write_ended(self) -> None:
+        lines, self._ended = self._ended, []
+        if lines and os.getpid() == self._owner:  # a forked worker has a copy of them
+            self._append(lines)
+            self._written_at = time.monotonic()
+
+    def _append(self, lines: list[dict[str, Any]]) -> None:
+        assert self.run
+        with disk_errors(self.run.log), open(self.run.log, "ab") as file:
+            file.write("".join([json.dumps(line) + "\n" for line in lines]).encode())
+
+    def state_dict(self) -> dict[str, Any]:
+        self._write_ended()
+        size = self.run.log.stat().st_size if self.run and self.run.log.exists() else 0
+        return {"size": size, "step": self.step, "line": dict(self._line)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go back to where the state was taken, so that no step is logged twice."""
+        self.step, self._line = state["step"], dict(state["line"]) if self.run else {}
+        self._ended = []
+        if self.run and self.run.log.exists():
+            with open(self.run.log, "rb+") as file:
+                file.truncate(_last_line_end(file, state["size"]))
+
+    def __getitem__(self, key: str) -> "Field":
+        return Field(self, key.strip("/"))
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self[key].log(value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy writes its calls through."""
+        return vars(self) | {"_line": {}, "_ended": [], "_owner": None, "before_next_step": None}
+
+    def __repr__(self) -> str:
+        return "RunLog()"
+
+    def stop(self, *_: Any, **__: Any) -> None:
+        self.flush()
+
+    wait = sync = stop
+
+
+class Field:
+    def __init__(self, log: RunLog, key: str) -> None:
+        self._log, self._key = log, key
+
+    def log(self, value: Any, step: float | None = None, **_: Any) -> None:
+        values = {"step_" if key == "step" else key: item for key, item in _flatten(self._key, value)}
+        for key in [key for key, item in values.items() if _is_picture(item) or _is_neptune_file(item)]:
+            self._log[key].upload(values.pop(key))
+        if values:
+            self._log.write(values, step)
+
+    append = assign = add = log
+
+    def extend(self, values: Any, steps: Any = None, **_: Any) -> None:
+        for position, value in enumerate(values):
+            self.log(value, None if steps is None else steps[position])
+
+    def upload(self, file: Any, **_: Any) -> None:
+        """Keep a matplotlib figure, a PIL image, a Neptune File or a copy of a file in the run's folder."""
+        if self._log.run is None:
+            return
+        with harmless(self._key):
+            if _is_picture(file):
+                save = file.savefig if hasattr(file, "savefig") else file.save
+                self.save(".png", lambda path: save(path, format="png"))
+            elif _is_neptune_file(file) and file.file_type.name != "LOCAL_FILE":
+                self.save(f".{file.extension}", lambda path: path.write_bytes(file.content))
+            else:
+                source = Path(file.path if _is_neptune_file(file) else file)
+                self.save(source.suffix, lambda path: shutil.copyfile(source, path))
+
+    def save(self, suffix: str, write: Callable[[Path], object]) -> None:
+        """Log the file that `write` makes."""
+        if run := self._log.run:
+            target = self._log.new_file(self._key, suffix)
+            with atomic(target) as partial:
+                write(partial)
+                _hide_secrets(partial, scrub_source if suffix == ".py" else scrub)
+            self._log.write({self._key: {"file": target.relative_to(run.path).as_posix()}})
+
+    def __getitem__(self, key: str) -> "Field":
+        return self._log[f"{self._key}/{key.strip('/')}"]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self[key].log(value)
+
+
+def _is_picture(value: Any) -> bool:
+    return hasattr(value, "savefig") or hasattr(value, "getpixel")
+
+
+def _is_neptune_file(value: Any) -> bool:
+    return type(value).__name__ == "File" and hasattr(value, "file_type")
+
+
+def _hide_secrets(file: Path, hide: Callable[[str], str]) -> None:
+    """People upload their config files."""
+    if file.stat().st_size <= _LARGEST_TEXT:
+        with suppress(UnicodeError):
+            file.write_bytes(hide(file.read_bytes().decode()).encode())
+
+
+def _flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _flatten(f"{key}/{name}".strip("/"), item)
+    else:
+        yield key, value
+
+
+def _plain(key: str, value: Any) -> Any:
+    if type(value) in (int, float):
+        return value if math.isfinite(value) else None
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+        return _plain(key, value.item())
+    return masked(describe(value), key.rpartition("/")[2])
+
+
+def _last_line_end(file: Any, size: int) -> int:
+    position = min(size, file.seek(0, os.SEEK_END))
+    while position > 0:
+        start = file.seek(max(0, position - 4096))
+        if (found := file.read(position - start).rfind(b"\n")) >= 0:
+            return start + found + 1
+        position = start
+    return 0
+
+
+def setup_neptune(cfg: Any) -> RunLog:
+    """For code that sets `cfg.neptune_run` itself. The run opens its log, and `trackers` decides who else sees it."""
+    return getattr(cfg, "neptune_run", None) or RunLog(None)
+
+
+def read_log(path: str | Path) -> Iterator[dict[str, Any]]:
+    """The log's lines, less a last one that is still being written."""
+    with open(path, "rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                yield json.loads(line)

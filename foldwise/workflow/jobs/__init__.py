@@ -1,0 +1,1 @@
+"""Starting train.py as subprocesses."""
