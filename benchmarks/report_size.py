@@ -17,10 +17,9 @@ import numpy as np
 import pandas as pd
 
 from foldwise.config.loading import load_config
-from foldwise.core.files import write_json
-from foldwise.store.claim import claim_run
-from foldwise.store.describe import describe_config
-from foldwise.store.sources import copy_sources
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from staged import stage_run
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDS, ROWS, EPOCHS = 5, 20_000, 100
@@ -44,17 +43,11 @@ def write_run(number: int, fold: int, table: pd.DataFrame) -> None:
     overrides = {"name": f"experiment_{number}", "lr": 1e-3 * (1 + number), "fold": fold, "seed": 0, "metric": "rmse"}
     overrides |= {"train_df": "train.csv", "id_col": "id", "target_cols": ["y"], "log_level": "error"}
     cfg = load_config(["-C", "cfg_digits"], ROOT, overrides)
-    claim, lock = claim_run(cfg, None)
-    run, rows = claim.run, table[table.fold == fold]
-    write_json(run.manifest, claim.manifest | {"overrides": overrides})
-    write_json(run.config, describe_config(cfg))
-    copy_sources(cfg, run.source)
-    os.link(f"log{fold}", run.log)  # each is read all the same
+    rows = table[table.fold == fold]
     errors = random.normal(0, 0.3 + 0.01 * number, len(rows))
+    run = stage_run(cfg, score=float(np.sqrt(np.mean(errors**2))))
+    os.link(f"log{fold}", run.log)  # each is read all the same
     rows[["id"]].assign(y=rows.y + errors).to_csv(run.predictions("val"), index=False)
-    score = float(np.sqrt(np.mean(errors**2)))
-    write_json(run.result, {"score": score, "metrics": {"score": score}, "val_loss": score**2, "in_sample": False})
-    lock.release()
 
 
 def main() -> None:
@@ -78,8 +71,8 @@ def main() -> None:
         seconds, used = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
         print(
             f"{args.experiments * FOLDS} runs of {args.steps:,} steps, {logs / 1e6:,.0f} MB of logs: "
-            f"{used.ru_utime + used.ru_stime:.1f} s of CPU, {seconds:.1f} s by the clock (goal 20); "
-            f"{Path('report.html').stat().st_size / 1e6:.1f} MB (goal 10)"
+            f"{used.ru_utime + used.ru_stime:.1f} s of CPU, {seconds:.1f} s by the clock; "
+            f"{Path('report.html').stat().st_size / 1e6:.1f} MB"
         )
 
 

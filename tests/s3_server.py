@@ -8,6 +8,7 @@ import os
 import socket
 import threading
 import uuid
+from dataclasses import replace
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from moto.s3.models import s3_backends
 from moto.server import ThreadedMotoServer
 
 from foldwise.core.files import write_json, write_text
+from foldwise.store.records import Fingerprint, Manifest, TrainingSummary
 from foldwise.store.run_folder import RunFolder
 
 REAL_ENDPOINT = os.environ.get("FOLDWISE_TEST_S3_ENDPOINT")
@@ -172,17 +174,35 @@ def on_disk(root, replaced=False):
     return {name: files[name].read_bytes() for name in shown}
 
 
+MANIFEST = Manifest(
+    id="",
+    started=0.0,
+    seed=0,
+    seed_drawn=False,
+    fold=0,
+    config="cfg_toy",
+    fingerprint="",
+    parts=Fingerprint({}, {}, {}, {}),
+    predicted_with={},
+    paths={},
+    world_size=1,
+    inference_only=False,
+    resume_from=None,
+    bucket=None,
+)
+
+
 def start_run(root, run_id="one", seed=7, fold="fold0", **config):
     """A run's files as the engine writes them, without the training."""
     run = RunFolder(root / fold, seed)
-    write_json(run.manifest, {"format": 1, "id": run_id, "seed": seed})
+    run.write_manifest(replace(MANIFEST, id=run_id, seed=seed))
     write_json(run.config, {"name": "exp", **config, "s3_access_key": "***", "s3_secret_key": "***"})
     write_text(run.source / "models" / "net.py", f"# the model of {run_id}\n")
     return run
 
 
 def train_to(run, step):
-    run_id = run.read_manifest()["id"]
+    run_id = run.read_manifest().id
     with run.log.open("a") as log:
         log.write(json.dumps({"step": step, "id": run_id}) + "\n")
     write_text(run.checkpoint("best"), f"{run_id} {step}")
@@ -193,11 +213,11 @@ def train_to(run, step):
 
 
 def end_run(run, score=0.5):
-    run_id = run.read_manifest()["id"]
+    run_id = run.read_manifest().id
     if not run.checkpoint("last").exists():
         write_text(run.checkpoint("last"), f"last weights of {run_id}")
     write_text(run.submission, f"id,y\n{run_id},{score}\n")
-    write_json(run.manifest, {**run.read_manifest(), "trained": {"steps": 10}})
+    run.write_manifest(replace(run.read_manifest(), trained=TrainingSummary(steps=10)))
     write_json(run.result, {"score": score, "id": run_id})
     for state in run.states():
         state.unlink()

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from foldwise.core.files import write_json
 from foldwise.core.tables import write_table
-from foldwise.store.claim import claim_run
-from foldwise.store.describe import describe_config
-from foldwise.store.sources import copy_sources
+from foldwise.store.plan import Wanted
+from foldwise.store.records import Result, TrainingSummary
+from foldwise.store.run_folder import RunFolder, fold_folder
+from foldwise.store.start import start_run, write_settings
 from foldwise.workflow.jobs.project import Source
 from foldwise.workflow.summary import write_summary
 from harness import Project
@@ -21,6 +21,16 @@ def folder(tmp_path, monkeypatch):
     return Project(tmp_path, python=None)
 
 
+def stage_run(cfg, score=0.0):
+    """The manifest, config, source and result of a finished run of `cfg`."""
+    run = RunFolder(fold_folder(cfg), cfg.seed)
+    manifest = write_settings(cfg, run, start_run(cfg, Wanted.of(cfg), run).manifest)
+    scores = {"score": score, "metrics": {"score": score}, "val_loss": None, "test": {}, "in_sample": False}
+    about = {"final_weights": "last", "fingerprint": manifest.fingerprint, "started": "", "ended": ""}
+    run.write_result(Result(cfg.name, cfg.fold, cfg.seed, training=TrainingSummary(), **scores, **about))
+    return run
+
+
 def stage(name, oof, test=None, *, seed=0, summed_up=True, **overrides):
     """Lay out output/<name> in the working folder as if cfg_toy, on train.csv, had predicted `oof` and `test`.
 
@@ -30,16 +40,10 @@ def stage(name, oof, test=None, *, seed=0, summed_up=True, **overrides):
     overrides = {"name": name, "train_df": "train.csv", "seed": seed} | tables | overrides
     for fold, rows in oof.groupby("fold"):
         cfg = Source(Path.cwd(), "cfg_toy", overrides | {"fold": int(fold)}).load()
-        claim, lock = claim_run(cfg, None)
-        run = claim.run
-        write_json(run.manifest, claim.manifest | {"overrides": cfg.config_overrides})
-        write_json(run.config, describe_config(cfg))
-        copy_sources(cfg, run.source)
+        run = stage_run(cfg)
         write_table(rows.drop(columns="fold"), run.predictions("val"))
         if test is not None:
             write_table(test(fold) if callable(test) else test, run.predictions("test"))
-        write_json(run.result, {"score": 0.0, "metrics": {"score": 0.0}, "in_sample": False})
-        lock.release()
     if summed_up:
         write_summary(run.path.parent)
     return run.path.parent

@@ -88,7 +88,7 @@ def test_the_bucket_follows_the_run(store, tmp_path):
     mirror.finish()
     assert store.contents() == on_disk(tmp_path)
     assert "s3-mirror" not in [thread.name for thread in threading.enumerate()]
-    assert mirror.manifests() == [{**run.read_manifest(), "finished": True}]
+    assert [(found.manifest, found.finished) for found in mirror.runs()] == [(run.read_manifest(), True)]
 
 
 def test_after_every_write_the_bucket_can_be_resumed_from(store, tmp_path):

@@ -4,7 +4,8 @@ import zipfile
 
 import pytest
 
-from foldwise.core.secrets import is_secret, remember, scrub_source
+from foldwise.core.secrets import is_secret, remember
+from foldwise.store.secrets import scrub_source
 
 CONFIG = """
 import os

@@ -21,8 +21,6 @@ from foldwise.core.files import read_json
 
 # Names a JSON object of overrides, for a program that starts train.py. Flags win over it.
 OVERRIDES_FILE = "FOLDWISE_OVERRIDES_FILE"
-# Names a file that gets a failure's status and cause, since torchrun turns every failure into 1.
-STATUS_FILE = "FOLDWISE_STATUS_FILE"
 
 
 def load_config(

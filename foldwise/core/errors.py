@@ -18,6 +18,14 @@ class UsageError(FoldwiseError):
     status = 2
 
 
+class RunBusy(UsageError):
+    """A live process holds the run."""
+
+
+class NewerFormat(UsageError):
+    """A later release wrote the file."""
+
+
 class UploadIncomplete(FoldwiseError):
     """The files are safe on disk, but not all of them reached the bucket."""
 
@@ -34,13 +42,17 @@ def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that names the nearest known name, or nothing."""
     by_lower_case = {str(candidate).lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=cutoff)
-    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+    if not nearest:
+        return ""
+    return f" Did you mean {by_lower_case[nearest[0]]}?"
 
 
 def first_few(cases: Iterable[object], limit: int = 5) -> str:
     listed = list(cases)
     shown = ", ".join(str(case) for case in listed[:limit])
-    return shown if len(listed) <= limit else f"{shown} and {len(listed) - limit} more"
+    if len(listed) <= limit:
+        return shown
+    return f"{shown} and {len(listed) - limit} more"
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

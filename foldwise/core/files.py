@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and their checksums."""
 
 import errno
 import hashlib
@@ -12,7 +12,6 @@ from typing import Any
 
 from foldwise.core.errors import FoldwiseError, UsageError
 
-FORMAT = 1
 PARTIAL = ".partial"
 
 
@@ -70,21 +69,21 @@ def write_json(path: str | Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: str | Path) -> dict[str, Any]:
-    """Read a file that `write_json` wrote, refusing a damaged one and a newer format."""
+    """Read a file that `write_json` wrote, refusing a damaged one."""
     try:
         content = json.loads(Path(path).read_text(encoding="utf-8"))
     except ValueError as error:
         raise UsageError(f"{path} is damaged: {error}.") from None
     if not isinstance(content, dict):
         raise UsageError(f"{path} is damaged: it holds no JSON object.")
-    check_format(content, path)
     return content
 
 
-def check_format(content: dict[str, Any], path: str | Path) -> None:
-    found = content.get("format")
-    if isinstance(found, int) and found > FORMAT:
-        raise UsageError(f"{path} has format {found}, and this foldwise reads up to {FORMAT}. Upgrade foldwise.")
+def digest(value: Any) -> str:
+    """A short checksum of bytes, or of what JSON can hold."""
+    if not isinstance(value, bytes):
+        value = json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(value).hexdigest()[:16]
 
 
 def sha256(path: str | Path) -> str:

@@ -2,9 +2,7 @@
 
 import enum
 import functools
-import hashlib
 import inspect
-import json
 import math
 import os
 import re
@@ -16,15 +14,12 @@ import pandas as pd
 
 from foldwise.config.options import RUN_VALUES, Config
 from foldwise.config.plugins import is_plugin_module
-from foldwise.core.secrets import blank_secrets, masked
+from foldwise.core.files import digest
+from foldwise.core.secrets import masked
+from foldwise.store.secrets import blank_secrets
 
 _MAX_DEPTH = 8
 _LONGEST_ARRAY_SPELLED_OUT = 1000
-
-
-def digest(value: Any) -> str:
-    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
-    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def describe(value: Any, depth: int = 0) -> Any:

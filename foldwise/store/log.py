@@ -7,28 +7,20 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from foldwise.core.console import warn
+from foldwise.core.console import warn_if_not_saved
 from foldwise.core.files import atomic, disk_errors
-from foldwise.core.secrets import masked, scrub, scrub_source
+from foldwise.core.secrets import masked, scrub
 from foldwise.store.describe import describe
 from foldwise.store.run_folder import RunFolder
+from foldwise.store.secrets import scrub_source
 
 PHASES = ("data", "forward", "backward", "update", "evaluation", "saving")  # their seconds are logged under time/
 _LARGEST_TEXT = 1 << 24
 _SECONDS_BETWEEN_WRITES = 0.1  # opening the file for each quick step would take a twentieth of it
-
-
-@contextmanager
-def harmless(what: str) -> Iterator[None]:
-    """Around the making of a view, which never costs the weights."""
-    try:
-        yield
-    except Exception as error:
-        warn(f"{what} was not saved: {error}")
 
 
 class RunLog:
@@ -156,7 +148,7 @@ class Field:
         """Keep a matplotlib figure, a PIL image, a Neptune File or a copy of a file in the run's folder."""
         if self._log.run is None:
             return
-        with harmless(self._key):
+        with warn_if_not_saved(self._key):
             if _is_picture(file):
                 save = file.savefig if hasattr(file, "savefig") else file.save
                 self.save(".png", lambda path: save(path, format="png"))

@@ -5,29 +5,44 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from foldwise.core.files import read_json
+from foldwise.config.options import Config
+from foldwise.core.files import read_json, write_json
+from foldwise.store.records import Manifest, Result
 
 REPLACED = "replaced"
 
 
 def fold_name(fold: int | None) -> str:
-    return "holdout" if fold is None else f"fold{fold}"
+    if fold is None:
+        return "holdout"
+    return f"fold{fold}"
+
+
+def is_fold_name(name: str) -> bool:
+    return re.fullmatch(r"holdout|fold-?\d+", name) is not None
+
+
+def fold_folder(cfg: Config) -> Path:
+    return Path(str(cfg.output_dir)) / fold_name(cfg.fold)
 
 
 def seed_of(name: str) -> int | None:
     """The seed that an entry of a fold's folder belongs to."""
     match = re.fullmatch(r"[^.].*_seed(\d+)(\.[\w.]+)?", name)
-    return int(match[1]) if match else None
+    if match is None:
+        return None
+    return int(match[1])
 
 
 def state_step(name: str) -> int | None:
     """The step of a resume state, whose name is `step{step}_{checksum}.pth`."""
     match = re.fullmatch(r"step(\d+)_[0-9a-f]+\.pth", name)
-    return int(match[1]) if match else None
+    if match is None:
+        return None
+    return int(match[1])
 
 
 @dataclass(frozen=True)
@@ -46,7 +61,6 @@ class RunFolder:
 
     @property
     def manifest(self) -> Path:
-        """Written first: the run's `id`, `fingerprint`, `seed_drawn`, and what it was started with."""
         return self.file("run", ".json")
 
     @property
@@ -65,6 +79,10 @@ class RunFolder:
     @property
     def source(self) -> Path:
         return self.file("source")
+
+    @property
+    def assets(self) -> Path:
+        return self.file("assets")
 
     @property
     def resume(self) -> Path:
@@ -87,13 +105,26 @@ class RunFolder:
     def finished(self) -> bool:
         return self.result.exists()
 
-    def read_manifest(self) -> dict[str, Any]:
-        return read_json(self.manifest) if self.manifest.exists() else {}
+    def read_manifest(self) -> Manifest | None:
+        if not self.manifest.exists():
+            return None
+        return Manifest.from_json(read_json(self.manifest), self.manifest)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_json(self.manifest, manifest.to_json())
+
+    def read_result(self) -> Result | None:
+        if not self.finished:
+            return None
+        return Result.from_json(read_json(self.result), self.result)
+
+    def write_result(self, result: Result) -> None:
+        write_json(self.result, result.to_json())
 
     def states(self) -> list[Path]:
         """The resume states, newest first."""
-        steps = {file: state_step(file.name) for file in self.resume.glob("*.pth")}
-        return sorted((file for file in steps if steps[file] is not None), key=lambda f: -(steps[f] or 0))
+        files = [file for file in self.resume.glob("*.pth") if state_step(file.name) is not None]
+        return sorted(files, key=lambda file: state_step(file.name) or 0, reverse=True)
 
     def entries(self) -> list[Path]:
         """The run's files and folders: the result first and the manifest last, the safe order to take them away."""
@@ -102,8 +133,19 @@ class RunFolder:
 
     def files(self) -> list[Path]:
         """Every whole file of the run, those in its folders included."""
-        nested = ([entry] if entry.is_file() else sorted(entry.rglob("*")) for entry in self.entries())
-        return [file for files in nested for file in files if file.is_file() and not file.name.startswith(".")]
+        found = []
+        for entry in self.entries():
+            found += [entry, *sorted(entry.rglob("*"))]
+        return [file for file in found if file.is_file() and not file.name.startswith(".")]
+
+    def own_file(self, path: str | Path | None) -> Path | None:
+        """The path as this run spells it, if it leads to one of the run's files."""
+        if not path or not Path(path).resolve().is_relative_to(self.path.resolve()):
+            return None
+        relative = Path(path).resolve().relative_to(self.path.resolve())
+        if relative.parts and seed_of(relative.parts[0]) == self.seed:
+            return self.path / relative
+        return None
 
     def move_aside(self, entries: Iterable[Path]) -> Path:
         """Move entries into a new folder under `replaced/`, and return that folder."""

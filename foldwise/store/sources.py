@@ -11,7 +11,7 @@ from pathlib import Path
 from foldwise.config.options import OPTIONS, RUN_VALUES, Config
 from foldwise.config.plugins import KINDS, metric_file, module_file, plugin_file, search_path
 from foldwise.core.files import PARTIAL, disk_errors
-from foldwise.core.secrets import scrub_source
+from foldwise.store.secrets import scrub_source
 
 _HAS_A_CFG = re.compile(r"^(from \S+ import .*\b\w*cfg\b|\w*cfg\b)", re.MULTILINE)
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from foldwise import __version__
 from foldwise.core.errors import FoldwiseError, UsageError
-from foldwise.core.files import FORMAT, PARTIAL, disk_errors, read_json, write_json
+from foldwise.core.files import PARTIAL, disk_errors, write_json
+from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.project import Source
 from foldwise.workflow.predict import PathLike, final_checkpoint, load_members
@@ -76,7 +77,7 @@ def bundle(run: PathLike, out: PathLike, trial: bool = True) -> Bundle:
             shutil.copytree(_PACKAGE, made / "lib/foldwise", ignore=shutil.ignore_patterns("__pycache__", "template"))
             (made / "predict.py").write_text(_SCRIPT, encoding="utf-8")
             listing = {
-                name: {"runs": [run.name for run in member.runs], "versions": member.runs[0].manifest["versions"]}
+                name: {"runs": [run.name for run in member.runs], "versions": member.runs[0].manifest.versions}
                 for name, member in members.items()
             }
             write_json(made / _ABOUT, {"format": FORMAT, "foldwise": __version__, "members": listing})
@@ -93,7 +94,7 @@ def bundle(run: PathLike, out: PathLike, trial: bool = True) -> Bundle:
 
 
 def _is_bundle(folder: Path) -> bool:
-    return (folder / _ABOUT).is_file() and "foldwise" in read_json(folder / _ABOUT)
+    return (folder / _ABOUT).is_file() and "foldwise" in read_stored(folder / _ABOUT)
 
 
 def _copy_runs(experiments: Mapping[Path, Experiment]) -> None:
@@ -101,12 +102,12 @@ def _copy_runs(experiments: Mapping[Path, Experiment]) -> None:
     weights = []
     for target, experiment in experiments.items():
         for run in experiment.runs:
-            files, folder, checkpoint = run.files, target / run.files.path.name, final_checkpoint(run)
+            files, folder, checkpoint = run.folder, target / run.folder.path.name, final_checkpoint(run)
             weights += [checkpoint, folder / checkpoint.name]
             folder.mkdir(parents=True, exist_ok=True)
             for file in (files.manifest, files.config, files.result):
                 shutil.copyfile(file, folder / file.name)
-            for tree in (Source.saved_with(files).folder, *filter(Path.is_dir, [files.file("assets")])):
+            for tree in (Source.saved_with(files).folder, *filter(Path.is_dir, [files.assets])):
                 shutil.copytree(tree, folder / tree.name, ignore=_NO_CACHES)
     # From the folder that holds this package, so that it is found even where it is not installed.
     command = [sys.executable, "-m", "foldwise.engine.checkpoint.strip", *map(str, weights)]
@@ -117,7 +118,7 @@ def _copy_runs(experiments: Mapping[Path, Experiment]) -> None:
 
 
 def _copy_blend(source: Path, target: Path, places: Mapping[str, str]) -> None:
-    recipe = read_json(source / "blend.json")
+    recipe = read_stored(source / "blend.json")
     for name, place in places.items():
         recipe["members"][name]["path"] = place
     write_json(target / "blend.json", recipe)
@@ -138,7 +139,7 @@ def _move_in(made: Path, out: Path) -> None:
 
 def _try(name: str, experiment: Experiment, out: Path, place: str) -> str | None:
     """What goes wrong when the member's first run predicts from the bundle."""
-    options, first = experiment.options, experiment.runs[0].files
+    options, first = experiment.options, experiment.runs[0].folder
     tables = [options.test_df, options.val_df, options.train_df]
     table = next((path for path in tables if isinstance(path, str) and os.path.isfile(path)), None)
     if table is None:

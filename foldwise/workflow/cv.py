@@ -19,17 +19,17 @@ from foldwise.config.prepare import prepare_data
 from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError, Stopped, UsageError, first_few
 from foldwise.predictions.truth import Truth
-from foldwise.store.identity import Fingerprint, score_decides_weights
+from foldwise.store.plan import Found, Wanted, is_current
 from foldwise.store.run_folder import RunFolder, fold_name
+from foldwise.store.runs import runs_in
 from foldwise.workflow.compare.gaps import store_scores
-from foldwise.workflow.experiments import Experiment, Run, runs_in
+from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.devices import make_slots
 from foldwise.workflow.jobs.launch import Job, run_jobs
 from foldwise.workflow.jobs.project import Source, frozen
 from foldwise.workflow.summary import write_summary
 
 _SECONDS_BETWEEN_LINES = 300  # where there is no bar
-_HELD = "Another process is running seed"
 
 
 @dataclass
@@ -121,16 +121,20 @@ class _RunJob(Job):
         self.cfg.fold = fold
         self.files, self.name = RunFolder(path / fold_name(fold), seed), f"fold{fold} seed {seed}"
         self.held = self.skipped = False
-        self._id_before = self.files.read_manifest().get("id")
+        self._id_before = self._run_id()
         # train.py locks its run only after its imports. This lock keeps two commands from both starting it meanwhile.
         self._turn = FileLock(self.files.path / f".turn_seed{seed}", thread_local=False)
+
+    def _run_id(self) -> str | None:
+        manifest = self.files.read_manifest()
+        return manifest.id if manifest else None
 
     @property
     def owed(self) -> bool:
         return self.held or not (self.attempts or self.skipped)
 
     def wanted(self) -> bool:
-        started_anew = self.files.read_manifest().get("id") != self._id_before
+        started_anew = self._run_id() != self._id_before
         if self.cfg.resume == "never" and started_anew:  # by an attempt that crashed, or on another machine
             self.cfg.resume = self.overrides["resume"] = "auto"
         self.held = False
@@ -156,7 +160,7 @@ class _RunJob(Job):
         return True
 
     def poll(self) -> int | None:
-        if super().poll() == UsageError.status and self.message.startswith(_HELD):
+        if super().poll() == UsageError.status and self.found_run_busy:
             self.status, self.held = 0, True
         return self.status
 
@@ -167,14 +171,8 @@ class _RunJob(Job):
         """Whether it has finished with just these settings. In any doubt, train.py is asked."""
         if not self.files.finished:
             return False
-        old, now = self.files.read_manifest(), Fingerprint.of(self.cfg)
-        return (
-            not old["inference_only"]
-            and old["fingerprint"] == now.digest(score_decides_weights(self.cfg))
-            and old["parts"]["this_fold"] == now.this_fold
-            and old["predicted_with"] == now.score | now.outputs
-            and self.cfg.resume_from in (None, old["resume_from"])
-        )
+        wanted = Wanted.of(self.cfg)
+        return is_current(wanted, Found.on_disk(self.files, wanted))
 
     @property
     def done(self) -> bool:
@@ -226,14 +224,14 @@ class _Progress:
     def ended(self, job: Any, again_in: float | None) -> None:
         if again_in is None:
             job.release()
-        for line in job.output().splitlines():  # what the user must not miss, once
-            if (line.startswith("warning: ") or " are moved to " in line) and line not in self._told:
-                self._told.add(line)
-                warn(f"{job.name}: {line.removeprefix('warning: ')}")
+        for notice in job.notices:
+            if notice not in self._told:
+                self._told.add(notice)
+                warn(f"{job.name}: {notice}")
         if job.done:
-            result = Run.read(job.files).result
-            score = "" if result.get("score") is None else f": {job.cfg.metric or 'score'} {result['score']:.5g}"
-            say(f"[{self._count()}] {job.name} finished{score}{' (in-sample)' if result.get('in_sample') else ''}.")
+            result = job.files.read_result()
+            score = "" if result.score is None else f": {job.cfg.metric or 'score'} {result.score:.5g}"
+            say(f"[{self._count()}] {job.name} finished{score}{' (in-sample)' if result.in_sample else ''}.")
         elif again_in is not None:
             warn(f"{job.name} failed, and is tried again in {again_in:g} s: {job.message}")
         elif job.crashed:
@@ -243,8 +241,8 @@ class _Progress:
 def _identity(queue: list[_RunJob], path: Path) -> str | None:
     """That of the runs which this command stands for. None while no fold has one, whatever else the folder holds."""
     ours = [job.files for job in queue if job.fold >= 0 and (job.done or job.is_up_to_date())]
-    runs = [run for run in runs_in(path) if run.result and run.files in ours]
-    return max(runs, key=lambda run: run.manifest["started"]).identity if runs else None
+    runs = [run for run in runs_in(path) if run.result and run.folder in ours]
+    return max(runs, key=lambda run: run.manifest.started).identity if runs else None
 
 
 def _failure(queue: list[_RunJob]) -> FoldwiseError | None:

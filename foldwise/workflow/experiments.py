@@ -12,75 +12,17 @@ import pandas as pd
 
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.files import read_json
+from foldwise.core.files import digest, read_json
 from foldwise.core.tables import read_table
 from foldwise.predictions.averaging import average, average_runs, target_columns
 from foldwise.predictions.metrics import find_metric, metric_mode
 from foldwise.predictions.truth import Truth
-from foldwise.store.describe import digest
-from foldwise.store.run_folder import REPLACED, RunFolder
+from foldwise.store.migrations import read_stored
+from foldwise.store.run_folder import RunFolder
+from foldwise.store.runs import StoredRun, find_experiments, runs_in
 from foldwise.workflow.jobs.project import Source
 
 SUMMARY, OOF, TEST, SUBMISSION = "cv.json", "oof.csv", "predictions_test.csv", "submission.csv"
-# Beside the fingerprint and the postprocess code, these make two runs' predictions unlike.
-_SHAPE_PREDICTIONS = ("post_process_pipeline", "val_df", "val_aug", "final_weights", "id_col")
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """A run that was started. `result` is empty until it has finished."""
-
-    files: RunFolder
-    manifest: dict[str, Any]
-    result: dict[str, Any]
-
-    @classmethod
-    def read(cls, files: RunFolder) -> "Run":
-        return cls(files, files.read_manifest(), read_json(files.result) if files.finished else {})
-
-    @property
-    def fold(self) -> int | None:
-        return self.manifest["fold"]
-
-    @property
-    def seed(self) -> int:
-        return self.files.seed
-
-    @property
-    def name(self) -> str:
-        return f"{self.files.path.name} seed {self.seed}"
-
-    @cached_property
-    def identity(self) -> str:
-        """The same for runs that may be averaged."""
-        made_with = self.manifest["predicted_with"].items()
-        shaping = {
-            key: value for key, value in made_with if key in _SHAPE_PREDICTIONS or key.startswith("postprocess/")
-        }
-        return digest([self.manifest["fingerprint"], shaping])
-
-    @property
-    def record(self) -> dict[str, Any]:
-        """Tells this run, and these predictions of it, from any other."""
-        stamp = digest([self.manifest["id"], self.manifest["predicted_with"]])
-        return {"fold": self.fold, "seed": self.seed, "stamp": stamp}
-
-
-def runs_in(path: Path) -> list[Run]:
-    folders = [*sorted(path.glob("fold*"), key=lambda folder: (len(folder.name), folder.name)), path / "holdout"]
-    return [Run.read(files) for folder in folders for files in RunFolder.all_in(folder)]
-
-
-def find_experiments(root: str | Path = "output") -> list[Path]:
-    """The folders under `root` that hold runs. What lies inside one of them is not searched."""
-    found = []
-    for folder, inside, _ in os.walk(root):
-        folds = [name for name in inside if name == "holdout" or name.removeprefix("fold").lstrip("-").isdigit()]
-        if any(RunFolder.all_in(Path(folder, name)) for name in folds):
-            found.append(Path(folder))
-            inside.clear()
-        inside[:] = sorted(name for name in inside if name != REPLACED and not name.startswith("."))
-    return found
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
@@ -92,8 +34,8 @@ def short_names(paths: Sequence[Path]) -> list[str]:
 @dataclass(eq=False)
 class Experiment:
     path: Path
-    runs: list[Run]  # finished, of one identity, by fold and seed
-    left_out: list[Run]  # unfinished, of another identity, or trained on all rows
+    runs: list[StoredRun]  # finished, of one identity, by fold and seed
+    left_out: list[StoredRun]  # unfinished, of another identity, or trained on all rows
 
     @classmethod
     def load(
@@ -116,7 +58,7 @@ class Experiment:
             rank = {id(run): 1 if run.fold is None else 2 * (run.fold < 0) for run in finished}
             finished = [run for run in finished if rank[id(run)] == min(rank.values())]
             summed_up = _recorded(finished, read_summary(path).get("runs", []))
-            leader = max(summed_up or finished, key=lambda run: run.manifest["started"])
+            leader = max(summed_up or finished, key=lambda run: run.manifest.started)
             runs = [run for run in finished if run.identity == leader.identity]
         return cls(path, runs, [run for run in started if run not in runs])
 
@@ -136,8 +78,8 @@ class Experiment:
         return [run.record for run in self.runs]
 
     @cached_property
-    def by_fold(self) -> dict[int | None, list[Run]]:
-        folds: dict[int | None, list[Run]] = {}
+    def by_fold(self) -> dict[int | None, list[StoredRun]]:
+        folds: dict[int | None, list[StoredRun]] = {}
         for run in self.runs:
             folds.setdefault(run.fold, []).append(run)
         return folds
@@ -145,7 +87,7 @@ class Experiment:
     @cached_property
     def options(self) -> Config:
         """The saved options, as plain data. No plug-in is imported for them."""
-        return Config(**read_json(self.runs[0].files.config))
+        return Config(**read_json(self.runs[0].folder.config))
 
     @property
     def mode(self) -> str:
@@ -153,14 +95,14 @@ class Experiment:
 
     @property
     def source(self) -> Source:
-        return Source.saved_with(self.runs[0].files)
+        return Source.saved_with(self.runs[0].folder)
 
     def config(self, source: Source | None = None) -> Config:
         """The config, loaded from the saved source, as a metric or `make_submission` needs it."""
-        cfg, files = (source or self.source).load(), self.runs[0].files
-        cfg.seed, cfg.run_dir, cfg.assets_dir = files.seed, files.path, files.file("assets")
+        cfg, files = (source or self.source).load(), self.runs[0].folder
+        cfg.seed, cfg.run_dir, cfg.assets_dir = files.seed, files.path, files.assets
         cfg.use_assets, cfg.curr_stage = cfg.assets_dir.is_dir(), "val"
-        cfg.label_range = cfg.label_range or self.runs[0].manifest["overrides"].get("label_range")
+        cfg.label_range = cfg.label_range or self.runs[0].manifest.overrides.get("label_range")
         return cfg
 
     @cached_property
@@ -173,11 +115,11 @@ class Experiment:
     def truth(self) -> Truth:
         return Truth(self.options)
 
-    def predictions(self, run: Run, stage: str) -> pd.DataFrame:
+    def predictions(self, run: StoredRun, stage: str) -> pd.DataFrame:
         """One run's saved predictions for "val" or "test"."""
-        file = run.files.predictions(stage)
-        if stage == "val" and run.result["in_sample"]:
-            raise UsageError(f"{run.files.path} was scored on rows that it trained on, so it has no OOF predictions.")
+        file = run.folder.predictions(stage)
+        if stage == "val" and run.final_result.in_sample:
+            raise UsageError(f"{run.folder.path} was scored on rows that it trained on, so it has no OOF predictions.")
         if not file.exists():
             needs = "test_df, " if stage == "test" else "rows to validate on, "
             raise UsageError(f"There is no {file}. It needs {needs}id_col, and a postprocess that returns a table.")
@@ -195,7 +137,7 @@ class Experiment:
     @cached_property
     def _has_own_readers(self) -> bool:
         """Whether the user's own metric or `to_submission` may read more than the targets' columns."""
-        cfg, source = self.options, self.runs[0].files.source
+        cfg, source = self.options, self.runs[0].folder.source
         own_metric = not find_metric(cfg.metric) or (source / "metrics" / f"{cfg.metric}.py").exists()
         postprocess = source.rglob(f"{cfg.post_process_pipeline}.py")
         return own_metric or any(b"to_submission" in file.read_bytes() for file in postprocess)
@@ -203,7 +145,7 @@ class Experiment:
     def fold_predictions(self, fold: int | None, stage: str, seed: int | None = None) -> pd.DataFrame:
         """The mean over a fold's seeds, or one seed's."""
         runs = [run for run in self.by_fold[fold] if seed in (None, run.seed)]
-        tables = {str(run.files.predictions(stage)): self.predictions(run, stage) for run in runs}
+        tables = {str(run.folder.predictions(stage)): self.predictions(run, stage) for run in runs}
         return average(tables, str(self.options.id_col))
 
     def oof(self, seed: int | None = None) -> pd.DataFrame:
@@ -226,11 +168,11 @@ class Experiment:
 
     @property
     def has_test(self) -> bool:
-        return all(run.files.predictions("test").exists() for run in self.runs)
+        return all(run.folder.predictions("test").exists() for run in self.runs)
 
     def test_predictions(self) -> pd.DataFrame:
         """The mean over each fold's seeds, and then over the folds."""
-        if len({digest(run.manifest["predicted_with"].get("test_df")) for run in self.runs}) > 1:
+        if len({digest(run.manifest.predicted_with.get("test_df")) for run in self.runs}) > 1:
             raise UsageError(f"The runs of {self.path} predicted different test tables. Run cv on all its folds again.")
         tables = ((run.fold, run.name, self.predictions(run, "test")) for run in self.runs)
         return average_runs(tables, str(self.options.id_col))
@@ -245,17 +187,17 @@ def _read_written(file: Path, id_col: str | None) -> pd.DataFrame:
 
 def read_summary(path: Path) -> dict[str, Any]:
     with suppress(FileNotFoundError, UsageError):  # it is only ever made from the runs, so it can be made again
-        return read_json(path / SUMMARY)
+        return read_stored(path / SUMMARY)
     return {}
 
 
-def _recorded(runs: list[Run], records: Iterable[Mapping[str, Any]]) -> list[Run] | None:
+def _recorded(runs: list[StoredRun], records: Iterable[Mapping[str, Any]]) -> list[StoredRun] | None:
     by_stamp = {run.record["stamp"]: run for run in runs}
     stamps = [record.get("stamp") for record in records]
     return [by_stamp[stamp] for stamp in stamps] if all(stamp in by_stamp for stamp in stamps) else None
 
 
-def _why_nothing(path: Path, started: list[Run]) -> str:
+def _why_nothing(path: Path, started: list[StoredRun]) -> str:
     if started:
         return f"{path} has no finished run. Not finished: {first_few(run.name for run in started if not run.result)}."
     if not path.exists():

@@ -20,9 +20,10 @@ from foldwise.core.tables.write import writable_format
 from foldwise.predictions.averaging import average_runs, positions_of
 from foldwise.predictions.submission import make_submission
 from foldwise.store.run_folder import RunFolder, fold_name
+from foldwise.store.runs import StoredRun
 from foldwise.workflow.blend.members import read_outside_test
 from foldwise.workflow.blend.record import Blend, is_blend
-from foldwise.workflow.experiments import Experiment, Run
+from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.devices import Slot, make_slots, visible_gpus
 from foldwise.workflow.jobs.launch import Job, run_jobs
 from foldwise.workflow.jobs.overrides import THROWAWAY, sample_settings
@@ -113,10 +114,10 @@ def load_members(path: PathLike) -> tuple[Blend | None, dict[str, Experiment]]:
     return blend, members
 
 
-def final_checkpoint(run: Run, which: str | None = None) -> Path:
+def final_checkpoint(run: StoredRun, which: str | None = None) -> Path:
     """The weights that made the run's own predictions, unless `which` asks for "last" or "best"."""
-    had_no_best = run.result.get("best_epoch") is None
-    file = run.files.checkpoint(which or ("last" if had_no_best else run.result["final_weights"]))
+    had_no_best = run.final_result.training.best_epoch is None
+    file = run.folder.checkpoint(which or ("last" if had_no_best else run.final_result.final_weights))
     if not file.is_file():
         raise UsageError(f"There is no {file}. Runs keep their weights with save_checkpoint, and sweeps only the best.")
     return file.absolute()
@@ -125,10 +126,10 @@ def final_checkpoint(run: Run, which: str | None = None) -> Path:
 class _Prediction(Job):
     """train.py, as one run saved it, predicting with that run's weights."""
 
-    def __init__(self, experiment: Experiment, run: Run, folder: Path, overrides: Mapping[str, Any]) -> None:
+    def __init__(self, experiment: Experiment, run: StoredRun, folder: Path, overrides: Mapping[str, Any]) -> None:
         where = {"output_dir": folder, "fold": run.fold, "seed": run.seed}
         weights = {"pretrained_weights": final_checkpoint(run, overrides.get("final_weights"))}
-        super().__init__(Source.saved_with(run.files), {**overrides, **where, **weights}, folder / "console.log")
+        super().__init__(Source.saved_with(run.folder), {**overrides, **where, **weights}, folder / "console.log")
         self.experiment, self.run, self.files = experiment, run, RunFolder(folder / fold_name(run.fold), run.seed)
         self.table, self.is_submission = pd.DataFrame(), False
 
@@ -165,10 +166,10 @@ def _run(
 
     def ended(job: Any, _: float | None) -> None:
         job.collect(alone, has_writer)
-        for line in job.output().splitlines():
-            if line.startswith("warning: ") and line not in told:
-                told.add(line)
-                warn(line.removeprefix("warning: "))
+        for notice in job.notices:
+            if notice not in told:
+                told.add(notice)
+                warn(notice)
         count = sum(other.status == 0 for other in jobs)
         say(f"[{count}/{len(jobs)}] {job.experiment.options.name}, {job.run.name}: {len(job.table):,} rows")
 

@@ -11,12 +11,13 @@ import pandas as pd
 from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
-from foldwise.core.files import FORMAT, read_json, write_json
+from foldwise.core.files import write_json
 from foldwise.core.tables import read_table, write_table
 from foldwise.core.tables.source import format_of
 from foldwise.predictions.averaging import average, positions_of
 from foldwise.predictions.table import class_columns, label_text
 from foldwise.store.identity import file_content, score_decides_weights
+from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.run_folder import fold_name
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.predict import predict_runs
@@ -72,7 +73,7 @@ def pseudo_label(
     if not any(each.pseudo for each in written):
         raise UsageError(f"No row of {table or cfg.test_df} reaches the confidence {confidence}.")
 
-    earlier = read_json(out / RECORD).get("train_df", []) if (out / RECORD).exists() else []
+    earlier = read_stored(out / RECORD).get("train_df", []) if (out / RECORD).exists() else []
     about = {"format": FORMAT, "run": str(run), "runs": experiment.records, "confidence": confidence}
     write_json(out / RECORD, about | {"table": str(table or cfg.test_df), "train_df": [str(t.path) for t in written]})
     for name in earlier:
@@ -86,7 +87,7 @@ def _folds_to_label(experiment: Experiment) -> list[int | None]:
     cfg, path = experiment.options, experiment.path
     if not (cfg.train_df and cfg.id_col and cfg.target_cols):
         raise UsageError(f"Pseudo-labels need train_df, id_col and target_cols, and {path} lacks one of them.")
-    if any(run.fold == -1 or run.result["in_sample"] for run in experiment.runs):
+    if any(run.fold == -1 or run.final_result.in_sample for run in experiment.runs):
         raise UsageError(f"{path} was trained on its validation rows, so its labels would leak. Run cv first.")
     if score_decides_weights(cfg):
         warn("Each fold's validation score picked its weights (early_stopping or final_weights), which leaks a little.")
@@ -132,7 +133,7 @@ def _predictions(experiment: Experiment, table: str | Path | None) -> dict[int |
     """By fold, the mean of that fold's seeds and of nothing else."""
     cfg = experiment.options
     now = file_content(str(table or cfg.test_df))
-    if experiment.has_test and all(run.manifest["predicted_with"].get("test_df") == [now] for run in experiment.runs):
+    if experiment.has_test and all(run.manifest.predicted_with.get("test_df") == [now] for run in experiment.runs):
         return {fold: experiment.fold_predictions(fold, "test") for fold in experiment.by_fold}
     by_run = dict(zip(experiment.runs, predict_runs(experiment, table or str(cfg.test_df)), strict=True))
     return {

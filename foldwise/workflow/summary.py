@@ -13,13 +13,14 @@ from foldwise.config.options import Config
 from foldwise.config.plugins import import_plugin, submission_writer
 from foldwise.core.console import warn
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
-from foldwise.core.files import FORMAT, write_json
+from foldwise.core.files import digest, write_json
 from foldwise.core.tables import write_table
 from foldwise.predictions.judge import Judge, finite
 from foldwise.predictions.submission import make_submission
-from foldwise.store.describe import digest
+from foldwise.store.migrations import FORMAT
 from foldwise.store.run_folder import REPLACED
-from foldwise.workflow.experiments import OOF, SUBMISSION, SUMMARY, TEST, Experiment, Run, read_summary
+from foldwise.store.runs import StoredRun
+from foldwise.workflow.experiments import OOF, SUBMISSION, SUMMARY, TEST, Experiment, read_summary
 from foldwise.workflow.jobs.project import Source
 
 
@@ -83,7 +84,7 @@ def _clear(path: Path, keep_aside: bool) -> None:
 
 def _has_oof(experiment: Experiment) -> bool:
     """Runs that predict masks or maps save no predictions by id, and then none are missed."""
-    return any(run.files.predictions("val").exists() for run in experiment.runs)
+    return any(run.folder.predictions("val").exists() for run in experiment.runs)
 
 
 def _score(experiment: Experiment, source: Source | None) -> tuple[dict[str, Any], pd.DataFrame | None]:
@@ -115,7 +116,7 @@ def _score(experiment: Experiment, source: Source | None) -> tuple[dict[str, Any
             joined, rows = experiment.truth.join(oof)
             oof = joined.drop_duplicates(cfg.id_col)
             summary["missing_rows"] = int(experiment.truth.validated[cfg.id_col].nunique()) - len(oof)
-            if any("score" in run.result["metrics"] for run in runs):
+            if any("score" in run.final_result.metrics for run in runs):
                 summary |= _pooled(experiment, experiment.config(source), joined, rows, sorted(in_all_folds))
     except Exception as error:  # hours of training still get their figures
         cause = error if isinstance(error, FoldwiseError) else f"Scoring the OOF failed with {error!r}."
@@ -124,7 +125,7 @@ def _score(experiment: Experiment, source: Source | None) -> tuple[dict[str, Any
         "fold_std": _spread(summary["folds"].values()),
         "seed_std": _spread(summary["seeds"].values()),
         "partial": bool(summary["missing_folds"] or summary["missing_rows"]),
-        "fingerprint": runs[0].manifest["fingerprint"],
+        "fingerprint": runs[0].manifest.fingerprint,
         "identity": experiment.identity,
         "runs": experiment.records,
     }
@@ -156,8 +157,8 @@ def _split_digests(oof: pd.DataFrame, id_col: str | None) -> dict[str, str]:
     return {key: digest(int(pd.util.hash_pandas_object(part, index=False).sum())) for key, part in parts.items()}
 
 
-def _mean_score(runs: Iterable[Run]) -> float | None:
-    return _mean(None if run.result["in_sample"] else run.result["score"] for run in runs)
+def _mean_score(runs: Iterable[StoredRun]) -> float | None:
+    return _mean(None if run.final_result.in_sample else run.final_result.score for run in runs)
 
 
 def _mean(scores: Iterable[float | None]) -> float | None:

@@ -12,7 +12,7 @@ from foldwise.core.secrets import MASK
 from foldwise.store.run_folder import RunFolder
 from foldwise.sync.s3.bucket import Bucket, BucketError, Damaged, Refused, Stored
 from foldwise.sync.s3.download import Downloader
-from foldwise.sync.s3.layout import RemoteRun, folder_name, names_under, outside_runs, runs_among
+from foldwise.sync.s3.layout import RemoteRun, folder_name, names_under, outside_runs, runs_among, stored_manifest
 from foldwise.sync.s3.patience import Unreachable, open_for_writing, persist
 from foldwise.sync.s3.settings import KEYS, LOCATION, Settings
 from foldwise.sync.s3.upload import Uploader
@@ -90,7 +90,7 @@ def _pull_run(downloader: Downloader, run: RunFolder) -> list[str]:
         remote = RemoteRun(downloader.bucket, downloader.root, run)
         if not remote.manifest:
             raise Damaged(f"The manifest of {title} in the bucket cannot be read.")
-        if remote.is_same_run(run.read_manifest()) and remote.lead() < 0:
+        if remote.is_same_run(stored_manifest(run)) and remote.lead() < 0:
             return [f"Left {title} as it is: the disk's copy is further on."]
         downloader.receive_run(remote)
         return []

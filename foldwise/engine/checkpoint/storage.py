@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from foldwise.core.errors import UsageError
-from foldwise.core.files import atomic, check_format
+from foldwise.core.files import atomic
+from foldwise.store.migrations import migrated
 
 
 def plain(value: Any, copy: bool = True, seen: dict[Any, Any] | None = None) -> Any:
@@ -94,7 +95,7 @@ def load(path: str | Path, trust: bool = False) -> Any:
             ) from None
         raise UsageError(f"{path} is damaged, or no checkpoint ({type(error).__name__}).") from None
     if isinstance(content, dict):
-        check_format(content, path)
+        migrated(content, path)
     return content
 
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from foldwise.core.errors import FoldwiseError
-from foldwise.core.files import FORMAT
 from foldwise.engine.checkpoint import storage
+from foldwise.store.migrations import FORMAT
 
 if __name__ == "__main__":
     try:

@@ -10,9 +10,9 @@ from foldwise.config.loading import for_fold
 from foldwise.config.options import Config, as_list
 from foldwise.core.console import say
 from foldwise.core.errors import UsageError, first_few
-from foldwise.core.files import FORMAT
 from foldwise.engine.checkpoint import storage
 from foldwise.engine.parallel import ranks
+from foldwise.store.migrations import FORMAT
 
 
 def create_checkpoint(

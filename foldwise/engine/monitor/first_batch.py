@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from foldwise.config.options import Config
-from foldwise.store.log import harmless
+from foldwise.core.console import warn_if_not_saved
 
 _ITEMS_AS_TEXT, _LONGEST_TEXT, _VALUES_SHOWN = 16, 1000, 24
 
@@ -27,7 +27,7 @@ def save_first_batch_preds(batch: Any, output: Any, cfg: Config, dataset: Any = 
 def _save(cfg: Config, key: str, batch: Any, output: Any, dataset: Any) -> None:
     if cfg.rank:
         return
-    with harmless(key):
+    with warn_if_not_saved(key):
         from foldwise.engine.monitor.batch_picture import draw_batch
 
         given, returned = dict(_leaves(batch, "")), dict(_leaves(output, "output"))

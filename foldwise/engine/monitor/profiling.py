@@ -5,9 +5,8 @@ from typing import Any
 import torch
 
 from foldwise.config.options import Config
-from foldwise.core.console import say
+from foldwise.core.console import say, warn_if_not_saved
 from foldwise.core.files import atomic
-from foldwise.store.log import harmless
 from foldwise.store.run_folder import RunFolder
 
 _WARM_UP_STEPS = 5
@@ -29,7 +28,7 @@ class Profiler:
             else:
                 self._profile.step()
         elif steps_done == self._first and not ending:
-            with harmless("The profile"):
+            with warn_if_not_saved("The profile"):
                 always = torch.profiler.ProfilerAction.RECORD  # a schedule is what marks the steps in the trace
                 profile = torch.profiler.profile(record_shapes=True, schedule=lambda _: always)
                 profile.step_num = steps_done + 1
@@ -39,7 +38,7 @@ class Profiler:
     def stop(self, steps_done: int) -> None:
         profile, self._profile = self._profile, None
         if profile:
-            with harmless("The profile"):
+            with warn_if_not_saved("The profile"):
                 profile.stop()
                 with atomic(self._path) as partial:
                     profile.export_chrome_trace(str(partial))

@@ -3,8 +3,8 @@
 import time
 
 from foldwise.config.options import Config
+from foldwise.core.console import warn_if_not_saved
 from foldwise.engine.process import ending
-from foldwise.store.log import harmless
 from foldwise.store.run_folder import RunFolder
 from foldwise.sync.history import write_history
 from foldwise.sync.trackers import Job
@@ -24,7 +24,7 @@ class Views:
         run, step = self._run, self._cfg.neptune_run.step
         while self._unstarted:
             name = self._unstarted.pop(0)
-            with harmless(f"The log for {name}"):
+            with warn_if_not_saved(f"The log for {name}"):
                 self._trackers.append(TrackerProcess(Job(name, str(run.path.absolute()), run.seed, self._run_id, step)))
 
     def close(self) -> None:
@@ -35,7 +35,7 @@ class Views:
         deadline = time.monotonic() + (min(seconds, _SECONDS_TO_WAIT_AFTER_A_STOP) if failed else seconds)
         for tracker in self._trackers:
             tracker.tell("failed" if failed else "finished")
-        with harmless("The history"):
+        with warn_if_not_saved("The history"):
             write_history(self._cfg, self._run)
         for tracker in self._trackers:
             tracker.wait(deadline)

@@ -11,10 +11,9 @@ from typing import NoReturn
 
 import torch
 
-from foldwise.config.loading import STATUS_FILE
 from foldwise.core.errors import FoldwiseError, Stopped
-from foldwise.core.files import write_json
-from foldwise.core.secrets import scrub, scrub_console
+from foldwise.core.secrets import scrub_console
+from foldwise.core.status import Failure, report_failure
 from foldwise.engine.parallel import ranks
 from foldwise.engine.process import stopping
 
@@ -82,8 +81,7 @@ def _end(error: BaseException) -> NoReturn:
     else:
         message = f"{type(error).__name__}: {error}"
         print(where + "".join(traceback.format_exception(error)) + _advice(error), end="", file=sys.stderr)
-    if path := os.environ.get(STATUS_FILE):
-        write_json(path, {"status": status, "message": scrub(message)})
+    report_failure(Failure(status, message, type(error).__name__))
     _exit(status)
 
 

@@ -1,25 +1,21 @@
 """A run's folder from its opening to its result file, with the lock, the log and the upload."""
 
-import importlib.metadata
 import math
-import platform
 import shutil
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from foldwise import __version__
 from foldwise.config.loading import for_fold
 from foldwise.config.options import Config
 from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, UsageError
-from foldwise.core.files import FORMAT, PARTIAL, read_json, write_json
-from foldwise.core.secrets import masked
+from foldwise.core.files import PARTIAL
 from foldwise.engine.checkpoint import storage
 from foldwise.engine.checkpoint.weights import load_own_weights
 from foldwise.engine.monitor.views import Views
@@ -28,50 +24,50 @@ from foldwise.engine.process import ending
 from foldwise.engine.process.seeding import set_seed
 from foldwise.engine.run.machines import bring_runs_to_rank_0
 from foldwise.predictions.splits import Tables
-from foldwise.store.claim import Claim, claim_run, fold_folder
-from foldwise.store.describe import describe, describe_config
 from foldwise.store.log import RunLog
-from foldwise.store.run_folder import RunFolder, seed_of
-from foldwise.store.sources import copy_sources
+from foldwise.store.plan import Action, Wanted
+from foldwise.store.records import Result, TrainingSummary
+from foldwise.store.run_folder import RunFolder, fold_folder, seed_of
+from foldwise.store.seeds import lock_a_seed
+from foldwise.store.start import Start, start_run, write_settings
 
 if TYPE_CHECKING:
     from foldwise.sync.s3 import Mirror
 
 _IMPORTED_AT = time.monotonic()
 _SECONDS_TO_UPLOAD_AFTER_A_STOP = 20
-_LIBRARIES = ("torch", "torchvision", "timm", "numpy", "pandas", "scikit-learn", "scipy", "opencv-python-headless")
-_IF_IMPORTED = ("transformers", "tokenizers", "albumentations", "h5py", "anndata", "webdataset", "torchaudio")
 
 
 class RunFiles:
     """What `open_run` gives. Every rank has one, and only rank 0's writes."""
 
-    def __init__(self, cfg: Config, tables: Tables, claim: Claim, mirror: "Mirror | None") -> None:
+    def __init__(self, cfg: Config, tables: Tables, claim: Start, mirror: "Mirror | None") -> None:
         self._cfg, self.tables, self.claim, self._mirror = cfg, tables, claim, mirror
-        self.folder, self.opened_at = claim.run, _IMPORTED_AT
+        self.folder, self.opened_at = claim.folder, _IMPORTED_AT
         self.writer = storage.Writer(after_each=mirror.poke if mirror else lambda: None)
         self._views: Views | None = None
-        self._trained = claim.manifest.get("trained") or {"steps": 0, "skipped_steps": 0, "best_epoch": None}
+        self._trained = claim.manifest.trained or TrainingSummary()
+        self.manifest = claim.manifest
 
     @property
     def finished(self) -> bool:
-        return self.claim.action == "nothing"
+        return self.claim.plan.action is Action.NOTHING
 
     @property
     def needs_training(self) -> bool:
-        return self.claim.action in ("train", "resume")
+        return self.claim.plan.action in (Action.TRAIN, Action.RESUME)
 
     @property
     def has_own_weights(self) -> bool:
         """Whether it predicts again with weights that it trained, which pretrained_weights must not replace."""
-        return self.claim.weights is not None
+        return self.claim.plan.weights is not None
 
     @property
     def best_checkpoint(self) -> Path:
         """Without save_checkpoint, final_weights=best still needs it until the run ends."""
         return self.folder.checkpoint("best") if self._cfg.save_checkpoint else self.folder.file("best", ".pth")
 
-    def mark_trained(self, summary: dict[str, Any]) -> None:
+    def mark_trained(self, summary: TrainingSummary) -> None:
         """From here on, whatever fails, the weights are not trained again."""
         cfg, self._trained = self._cfg, summary
         if cfg.rank:
@@ -81,12 +77,12 @@ class RunFiles:
             self._note(trained=summary, log=cfg.neptune_run.state_dict())
 
     def _note(self, **facts: Any) -> None:
-        self.claim.manifest |= facts
-        write_json(self.folder.manifest, self.claim.manifest)
+        self.manifest = replace(self.manifest, **facts)
+        self.folder.write_manifest(self.manifest)
 
     def load_final_weights(self, net: nn.Module) -> bool:
         """Give the model the saved weights that are to make the predictions. False if it has those already."""
-        cfg, path = self._cfg, self.claim.weights
+        cfg, path = self._cfg, self.claim.plan.weights
         if self.needs_training and cfg.final_weights == "best":
             self.writer.wait()
             path = ranks.share(self.best_checkpoint if self.best_checkpoint.exists() else None)
@@ -111,34 +107,33 @@ class RunFiles:
 
     def finish(self, val: Mapping[str, float], test: Mapping[str, float]) -> None:
         """Write the result file, and say how it went and where the files are."""
-        cfg, run, manifest, trained = self._cfg, self.folder, self.claim.manifest, self._trained
+        cfg, run, manifest, trained = self._cfg, self.folder, self.manifest, self._trained
         if cfg.rank:
             return
         cfg.neptune_run.write({f"final_{key}": value for key, value in val.items()})
         cfg.neptune_run.write({f"test_{key}": value for key, value in test.items()})
         self._close_log()
-        result = {
-            "format": FORMAT,
-            "name": cfg.name,
-            "fold": cfg.fold,
-            "seed": cfg.seed,
-            "score": _number(val.get("score")),
-            "metrics": {key: _number(value) for key, value in val.items() if key != "loss"},
-            "val_loss": _number(val.get("loss")),
-            "test": {key: _number(value) for key, value in test.items()},
-            "in_sample": self.tables.in_sample,
-            "final_weights": cfg.final_weights,
-            **trained,
-            "fingerprint": manifest["fingerprint"],
-            "started": _iso(manifest["started"]),
-            "ended": _iso(time.time()),
-        }
-        if manifest.get("metric_failed"):
+        result = Result(
+            name=str(cfg.name),
+            fold=cfg.fold,
+            seed=cfg.seed,
+            score=_number(val.get("score")),
+            metrics={key: _number(value) for key, value in val.items() if key != "loss"},
+            val_loss=_number(val.get("loss")),
+            test={key: _number(value) for key, value in test.items()},
+            in_sample=self.tables.in_sample,
+            final_weights=cfg.final_weights,
+            training=trained,
+            fingerprint=manifest.fingerprint,
+            started=_iso(manifest.started),
+            ended=_iso(time.time()),
+        )
+        if manifest.metric_failed:
             self._note(metric_failed=False)
-        write_json(run.result, result)
+        run.write_result(result)
         self._tidy()
-        if trained["skipped_steps"]:
-            warn(f"{trained['skipped_steps']} non-finite step(s) were skipped, and {trained['steps']} applied.")
+        if trained.skipped_steps:
+            warn(f"{trained.skipped_steps} non-finite step(s) were skipped, and {trained.steps} applied.")
         say(f"Finished: {_headline(result)}. The files are in {run.path}, named *_seed{run.seed}.")
 
     def _close_log(self) -> None:
@@ -158,16 +153,12 @@ class RunFiles:
         if self.finished:
             self._tidy()
             say(
-                f"Seed {run.seed} has finished already: {_headline(read_json(run.result))}. The files are in "
+                f"Seed {run.seed} has finished already: {_headline(run.read_result())}. The files are in "
                 f"{run.path}. To train it anew, give --resume never."
             )
         else:
-            # With the labels' range, which a bundle cannot read from the training table.
-            overrides = cfg.config_overrides | ({"label_range": cfg.label_range} if cfg.label_range else {})
-            self._note(overrides=masked(describe(overrides)), versions=_versions())
-            write_json(run.config, describe_config(cfg))
-            copy_sources(cfg, run.source)
-            self._views = Views(cfg, run, self.claim.manifest["id"])
+            self.manifest = write_settings(cfg, run, self.manifest)
+            self._views = Views(cfg, run, self.manifest.id)
         if self._mirror:
             self._mirror.follow(run)
 
@@ -178,12 +169,12 @@ class RunFiles:
             if isinstance(error, Stopped):  # it must not claim to have saved
                 raise
         log = self._cfg.neptune_run
-        nothing_done = self.claim.action == "train" and log.step <= 1 and not self.folder.states()
+        nothing_done = self.claim.plan.action is Action.TRAIN and log.step <= 1 and not self.folder.states()
         with suppress(FoldwiseError):
             self._close_log()
-        if nothing_done and not isinstance(error, Stopped) and (self.claim.aside or isinstance(error, UsageError)):
-            self.claim.give_up()
-        if "trained" in self.claim.manifest and self.needs_training and not isinstance(error, Stopped):
+        if nothing_done and not isinstance(error, Stopped) and (self.claim.moved_to or isinstance(error, UsageError)):
+            self.claim.undo()
+        if self.manifest.trained and self.needs_training and not isinstance(error, Stopped):
             say("The weights are trained and saved. If the mend is in the dataset or the model, give --train False.")
         if self._mirror:
             try:
@@ -205,10 +196,14 @@ def open_run(cfg: Config, tables: Tables) -> Iterator[RunFiles]:
     if cfg.rank == 0:
         if cfg.s3_bucket_name:
             mirror = _open_mirror(cfg)
-        claim, lock = claim_run(cfg, mirror)
+        wanted = Wanted.of(cfg)
+        folder, lock = lock_a_seed(cfg, wanted, mirror.runs() if mirror and cfg.seed < 0 else [])
+        if mirror:
+            mirror.fetch(folder)
+        claim = start_run(cfg, wanted, folder)
     files = RunFiles(cfg, tables, ranks.share(claim), mirror)
     _put_on_config(cfg, files.claim)
-    known_range = files.claim.manifest.get("overrides", {}).get("label_range")
+    known_range = files.manifest.overrides.get("label_range")
     cfg.label_range = cfg.label_range or known_range or tables.label_range(cfg)
     ending.before_sudden_exit.append(files.writer.wait)
     try:
@@ -246,28 +241,29 @@ def _open_mirror(cfg: Config) -> "Mirror":
         raise
 
 
-def _put_on_config(cfg: Config, claim: Claim) -> None:
-    run = claim.run
-    cfg.seed, cfg.run_dir, cfg.assets_dir = run.seed, run.path, run.file("assets")
+def _put_on_config(cfg: Config, claim: Start) -> None:
+    run = claim.folder
+    cfg.seed, cfg.run_dir, cfg.assets_dir = run.seed, run.path, run.assets
     cfg.neptune_run = RunLog(run if cfg.rank == 0 else None)
-    if claim.action != "predict":
+    if claim.plan.action is not Action.PREDICT:
         return
-    if claim.manifest.get("log"):  # back to where training ended
-        cfg.neptune_run.load_state_dict(claim.manifest["log"])
-    weights = claim.weights or Path(for_fold(cfg, "pretrained_weights") or "")
+    if claim.manifest.log:  # back to where training ended
+        cfg.neptune_run.load_state_dict(claim.manifest.log)
+    weights = claim.plan.weights or Path(for_fold(cfg, "pretrained_weights") or "")
     if (seed := seed_of(weights.name)) is None:
         return
     trainer = RunFolder(weights.parent, seed)  # plug-ins see what they saw when that run was validated
-    trained = (claim.manifest if claim.weights else trainer.read_manifest()).get("trained", {})
-    cfg.curr_epoch, cfg.curr_step = trained.get("last_epoch", 0), trained.get("samples", 0)
-    if trainer.file("assets").is_dir():
-        cfg.assets_dir, cfg.use_assets = trainer.file("assets"), True
+    manifest = claim.manifest if claim.plan.weights else trainer.read_manifest()
+    trained = (manifest and manifest.trained) or TrainingSummary()
+    cfg.curr_epoch, cfg.curr_step = trained.last_epoch, trained.samples
+    if trainer.assets.is_dir():
+        cfg.assets_dir, cfg.use_assets = trainer.assets, True
 
 
-def _headline(result: Mapping[str, Any]) -> str:
-    figures = {"score": result["score"], "val_loss": result["val_loss"], "test score": result["test"].get("score")}
+def _headline(result: Any) -> str:
+    figures = {"score": result.score, "val_loss": result.val_loss, "test score": result.test.get("score")}
     words = [f"{name} {value:.5g}" for name, value in figures.items() if value is not None]
-    return (", ".join(words) or "no score") + (" (in-sample)" if result["in_sample"] else "")
+    return (", ".join(words) or "no score") + (" (in-sample)" if result.in_sample else "")
 
 
 def _number(value: float | None) -> float | None:
@@ -276,11 +272,3 @@ def _number(value: float | None) -> float | None:
 
 def _iso(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version(), "foldwise": __version__}
-    for name in (*_LIBRARIES, *(name for name in _IF_IMPORTED if name in sys.modules)):
-        with suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions

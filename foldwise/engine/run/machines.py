@@ -6,8 +6,7 @@ from foldwise.config.options import Config
 from foldwise.core.console import say
 from foldwise.core.files import atomic
 from foldwise.engine.parallel import ranks
-from foldwise.store.claim import fold_folder
-from foldwise.store.run_folder import RunFolder
+from foldwise.store.run_folder import RunFolder, fold_folder
 
 
 def bring_runs_to_rank_0(cfg: Config) -> None:

@@ -15,8 +15,8 @@ from torch.utils.data import IterableDataset
 
 from foldwise.config.options import Config
 from foldwise.core.console import say, warn
-from foldwise.core.errors import FoldwiseError, UsageError
-from foldwise.core.files import FORMAT, PARTIAL, disk_errors, rename_durably
+from foldwise.core.errors import FoldwiseError, NewerFormat, UsageError
+from foldwise.core.files import PARTIAL, digest, disk_errors, rename_durably
 from foldwise.engine.checkpoint import storage
 from foldwise.engine.checkpoint.weights import load_exactly
 from foldwise.engine.parallel import ranks
@@ -24,7 +24,8 @@ from foldwise.engine.process import stopping
 from foldwise.engine.run.active import RunFiles
 from foldwise.engine.step.ema import EMA
 from foldwise.engine.step.progress import Progress
-from foldwise.store.describe import digest
+from foldwise.store.migrations import FORMAT
+from foldwise.store.plan import Action
 from foldwise.store.run_folder import RunFolder, state_step
 
 _STATES_KEPT = 2
@@ -38,7 +39,7 @@ class Saver:
     ) -> None:
         self._cfg, self._files, self._progress, self._net, self._ema = cfg, files, progress, net, ema
         self._parts, self._folder = parts, files.folder
-        self._experiment = digest(files.claim.manifest["parts"]["weights"])
+        self._experiment = digest(files.manifest.parts.weights)
         self._saved_at = time.monotonic()
         self._copies: dict[Any, Any] = {}  # of this step's tensors, which its state and its best checkpoint share
 
@@ -46,7 +47,7 @@ class Saver:
         """Go on from the newest whole state, if there is one."""
         cfg = self._cfg
         path, state, own = ranks.share(self._find_state() if cfg.rank == 0 else None)
-        if self._files.claim.action == "resume":
+        if self._files.claim.plan.action is Action.RESUME:
             cfg.neptune_run.load_state_dict(state["log"] if own else {"size": 0, "step": 0, "line": {}})
         if state is None:
             return
@@ -70,7 +71,7 @@ class Saver:
             if state := _read_if_whole(path):
                 return path, state, True
             self._folder.move_aside([path])
-        if start_from := self._files.claim.manifest.get("start_from"):
+        if start_from := self._files.manifest.start_from:
             source = Path(start_from)
             for path in sorted(source.glob("step*.pth"), reverse=True) if source.is_dir() else [source]:
                 state = _read_if_whole(path) if state_step(path.name) is not None else storage.load(path)
@@ -79,7 +80,7 @@ class Saver:
             raise UsageError(
                 f"{source} is no whole resume state or full checkpoint. For weights, use pretrained_weights."
             )
-        if self._files.claim.action == "resume":
+        if self._files.claim.plan.action is Action.RESUME:
             say(f"Seed {self._cfg.seed} has no whole state to resume from, and trains from the start.")
         return None, None, False
 
@@ -205,7 +206,7 @@ def _read_if_whole(path: Path) -> dict[str, Any] | None:
     try:
         state = storage.load(path)
     except UsageError as error:
-        if whole or "Upgrade" in str(error):  # a newer format may be checked in another way
+        if whole or isinstance(error, NewerFormat):  # a newer format may be checked in another way
             raise
     else:
         if whole:

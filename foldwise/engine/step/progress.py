@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, did_you_mean
 from foldwise.predictions.metrics import find_metric, metric_mode
+from foldwise.store.records import TrainingSummary
 
 if TYPE_CHECKING:
     from foldwise.engine.step.feed import Step
@@ -148,20 +149,21 @@ class Progress:
         self.best = self.best_epoch = self.best_step = None
         self.history, self.evaluations_since_best = [], 0
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> TrainingSummary:
         """Training's part of the result file."""
         best = sorted(self.history, reverse=self.higher_is_better)[: self._cfg.report_best]
-        return {
-            "steps": self.step - self.skipped,
-            "skipped_steps": self.skipped,
-            "samples": self.samples,
-            "last_epoch": self.epoch,
-            "stopped_early": self.stopped_early and not self.out_of_steps,
-            "best": self.best,
-            "best_epoch": self.best_epoch,
-            "best_step": self.best_step,
-            "train_seconds": round(self.seconds, 3),
-        } | ({"mean_of_best": sum(best) / len(best)} if best else {})
+        return TrainingSummary(
+            steps=self.step - self.skipped,
+            skipped_steps=self.skipped,
+            samples=self.samples,
+            last_epoch=self.epoch,
+            stopped_early=self.stopped_early and not self.out_of_steps,
+            best=self.best,
+            best_epoch=self.best_epoch,
+            best_step=self.best_step,
+            train_seconds=round(self.seconds, 3),
+            mean_of_best=sum(best) / len(best) if best else None,
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)

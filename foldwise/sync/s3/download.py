@@ -13,7 +13,7 @@ from foldwise.core.errors import UsageError
 from foldwise.core.files import PARTIAL, atomic, sha256
 from foldwise.store.run_folder import REPLACED
 from foldwise.sync.s3.bucket import Bucket, Damaged, Stored
-from foldwise.sync.s3.layout import RemoteRun, travels
+from foldwise.sync.s3.layout import RemoteRun, stored_manifest, travels
 from foldwise.sync.s3.snapshot import Snapshot
 
 LONGEST_FILE_NAME = 255
@@ -56,7 +56,7 @@ class Downloader:
     def receive_run(self, remote: RemoteRun) -> None:
         """With the run's lock held. All is downloaded and verified before anything on disk changes."""
         run = remote.run
-        manifest = run.read_manifest()
+        manifest = stored_manifest(run)
         another = bool(manifest) and not remote.is_same_run(manifest)
         states = list(reversed(remote.states()))
         # What vouches for the rest comes after it. Until the last is in place, the bucket is still further on.

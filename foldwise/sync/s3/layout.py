@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from foldwise.core.files import check_format
+from foldwise.store.migrations import migrated, read_stored
 from foldwise.store.run_folder import REPLACED, RunFolder, seed_of, state_step
 from foldwise.sync.s3.bucket import Bucket, Stored
 from foldwise.sync.s3.snapshot import Snapshot
@@ -48,6 +48,10 @@ def outside_runs(names: Iterable[str], runs: Iterable[RunFolder], root: Path) ->
         return any(RunFolder(folder, seed) in known for folder, seed in seeds if seed is not None)
 
     return [name for name in names if not in_a_run(root / name)]
+
+
+def stored_manifest(run: RunFolder) -> dict[str, Any]:
+    return read_stored(run.manifest) if run.manifest.exists() else {}
 
 
 def has_trained(manifest: dict[str, Any], finished: bool) -> bool:
@@ -94,7 +98,7 @@ class RemoteRun:
         """1 if the bucket's copy of the run is further on than the disk's, -1 if the disk's is, else 0."""
         states = self.run.states()
         steps = [state_step(state.name) or 0 for state in states]
-        here = _progress(self.run.read_manifest(), self.run.finished, steps)
+        here = _progress(stored_manifest(self.run), self.run.finished, steps)
         there = _progress(self.manifest, self.finished, self.states().values())
         if here == there and 0 <= here < math.inf and self.name(states[0]) in self.objects:
             # A state's name holds its checksum, so one that differs from the verified upload was damaged on disk.
@@ -111,7 +115,7 @@ class RemoteRun:
             return {}
         if not isinstance(manifest, dict):
             return {}
-        check_format(manifest, self.bucket.settings.url + name)
+        migrated(manifest, self.bucket.settings.url + name)
         return manifest
 
 

@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 
 from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError
+from foldwise.store.plan import Found
+from foldwise.store.records import Manifest
 from foldwise.store.run_folder import RunFolder
 from foldwise.sync.s3.bucket import Bucket, BucketError
 from foldwise.sync.s3.download import Downloader
-from foldwise.sync.s3.layout import RemoteRun, runs_among
+from foldwise.sync.s3.layout import RemoteRun, runs_among, stored_manifest
 from foldwise.sync.s3.patience import open_for_writing, pauses, persist
 from foldwise.sync.s3.settings import Settings
 from foldwise.sync.s3.snapshot import Changed
@@ -38,14 +40,18 @@ class Mirror:
         self._pokes: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
         self._following: tuple[RunFolder, threading.Thread, threading.Event] | None = None
 
-    def manifests(self) -> list[dict[str, Any]]:
-        """The manifests of this fold's runs in the bucket, each with `finished` added."""
+    def runs(self) -> list[Found]:
+        """This fold's runs in the bucket."""
 
-        def read() -> list[dict[str, Any]]:
+        def read() -> list[Found]:
             listing = self.bucket.listing(f"{self.folder.name}/")
             runs = (run for run in runs_among(listing, self.root) if run.path == self.folder)
             remotes = (RemoteRun(self.bucket, self.root, run, listing) for run in runs)
-            return [{**remote.manifest, "finished": remote.finished} for remote in remotes if remote.manifest]
+            return [
+                Found(remote.run, Manifest.from_json(remote.manifest, self.settings.url), remote.finished)
+                for remote in remotes
+                if remote.manifest
+            ]
 
         return self._reading(read)
 
@@ -55,7 +61,7 @@ class Mirror:
         downloader = Downloader(self.bucket, self.root)
 
         def receive() -> bool:
-            remote, manifest = RemoteRun(self.bucket, self.root, run), run.read_manifest()
+            remote, manifest = RemoteRun(self.bucket, self.root, run), stored_manifest(run)
             if not remote.manifest or (manifest and not (remote.is_same_run(manifest) and remote.lead() > 0)):
                 return False
             downloader.receive_run(remote)

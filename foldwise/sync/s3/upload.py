@@ -11,7 +11,16 @@ from filelock import FileLock
 
 from foldwise.store.run_folder import REPLACED, RunFolder, state_step
 from foldwise.sync.s3.bucket import Bucket, Stored
-from foldwise.sync.s3.layout import RemoteRun, folder_name, has_trained, names_under, outside_runs, runs_among, travels
+from foldwise.sync.s3.layout import (
+    RemoteRun,
+    folder_name,
+    has_trained,
+    names_under,
+    outside_runs,
+    runs_among,
+    stored_manifest,
+    travels,
+)
 from foldwise.sync.s3.snapshot import Changed, Snapshot
 
 
@@ -35,7 +44,7 @@ class Uploader:
             if not run.manifest.exists():
                 return True
             remote = RemoteRun(self.bucket, self.root, run)
-            if unless_behind and remote.is_same_run(run.read_manifest()) and remote.lead() > 0:
+            if unless_behind and remote.is_same_run(stored_manifest(run)) and remote.lead() > 0:
                 return False
             # The manifest and what vouches for the rest (the result, or the newest state) are held from here on.
             # All other files are opened later, so they are at least as new, and a slow upload still gets a state up.
@@ -43,7 +52,7 @@ class Uploader:
             states = run.states()
             seals = [run.result] if run.finished else states[:1]
             seal = {path: held.enter_context(self._open(path)) for path in seals}
-            described = run.read_manifest()
+            described = stored_manifest(run)
             finished = run.result in seal
 
             self._make_room(remote, described, finished, states)

@@ -11,10 +11,11 @@ import pandas as pd
 
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, first_few
-from foldwise.core.files import FORMAT, read_json, write_json
+from foldwise.core.files import write_json
 from foldwise.predictions.averaging import line_up
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.submission import make_submission
+from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.workflow.blend.climbing import mix
 from foldwise.workflow.blend.thresholds import Rule, apply_thresholds
 from foldwise.workflow.experiments import Experiment
@@ -69,7 +70,7 @@ class Blend:
     def load(cls, path: str | Path) -> "Blend":
         if not is_blend(path):
             raise UsageError(f"There is no {Path(path) / RECIPE}.")
-        content = read_json(Path(path) / RECIPE)
+        content = read_stored(Path(path) / RECIPE)
         content["settings"] = content.get("config")
         names = [field.name for field in fields(cls)[1:]]
         if missing := [name for name in names if name not in content]:

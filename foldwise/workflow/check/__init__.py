@@ -12,7 +12,6 @@ from foldwise.config.loading import derive_accumulation
 from foldwise.config.options import Config
 from foldwise.config.prepare import prepare_data
 from foldwise.core.errors import UsageError, first_few
-from foldwise.core.files import read_json
 from foldwise.core.tables import read_table, write_table
 from foldwise.predictions.splits import read_tables
 from foldwise.predictions.truth import Truth
@@ -109,7 +108,8 @@ def _sample_for_own_writer(cfg: Config, rows: int, folder: Path) -> dict[str, st
 
 
 def _stages(cfg: Config, run: RunFolder) -> Iterator[tuple[str, str]]:
-    result, log = read_json(run.result), list(read_log(run.log))
+    result, log = run.read_result(), list(read_log(run.log))
+    assert result
 
     def figures(prefix: str) -> list[str]:
         return list(dict.fromkeys(key.removeprefix(prefix) for line in log for key in line if key.startswith(prefix)))
@@ -120,7 +120,7 @@ def _stages(cfg: Config, run: RunFolder) -> Iterator[tuple[str, str]]:
             parts.append(f"predicted {_shape(run.predictions(stage))}")
         return "; ".join(parts) or "ran"
 
-    steps = result["steps"] + result["skipped_steps"]
+    steps = result.training.steps + result.training.skipped_steps
     trained = f"{steps} steps{f' for fold {cfg.fold}' * (cfg.fold is not None)}{', with AWP' * cfg.awp}"
     yield "training", trained if cfg.train else "skipped: train is off"
     if cfg.train_val:
@@ -130,7 +130,7 @@ def _stages(cfg: Config, run: RunFolder) -> Iterator[tuple[str, str]]:
     why_not = "there is no fold and no val_df" if cfg.val else "val is off"
     yield "validation", evaluated("val", figures("final_")) if validated else f"skipped: {why_not}"
     why_not = "test is off" if cfg.test_df else "there is no test_df"
-    yield "test", evaluated("test", list(result["test"])) if cfg.test else f"skipped: {why_not}"
+    yield "test", evaluated("test", list(result.test)) if cfg.test else f"skipped: {why_not}"
     if run.submission.exists():
         yield "submission", f"wrote {_shape(run.submission)}"
     elif cfg.create_submission and cfg.test:
@@ -146,11 +146,12 @@ def _shape(file: Path) -> str:
 
 def _doubts(cfg: Config, run: RunFolder) -> Iterator[Finding]:
     """What a run survives, and hours of training should not begin with."""
-    result = read_json(run.result)
+    result = run.read_result()
+    assert result
     skipped = [line for line in read_log(run.log) if line.get("skipped")]
     if bad := [line["step"] for line in skipped if line.get("loss") is None]:
         yield Finding("error", f"The loss is NaN or infinite in the steps {first_few(bad)}.")
-    elif skipped and not result["steps"]:
+    elif skipped and not result.training.steps:
         yield Finding("warning", "No step had a finite gradient. Only fp16, in its first few steps, is excused.")
-    if unscored := [name for name, value in result["metrics"].items() if value is None]:
+    if unscored := [name for name, value in result.metrics.items() if value is None]:
         yield Finding("warning", f"These figures are NaN, perhaps for lack of rows (--rows): {first_few(unscored)}.")

@@ -13,14 +13,16 @@ from tqdm import tqdm
 
 from foldwise.config.options import OPTIONS, as_list
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
-from foldwise.core.files import FORMAT, read_json, write_json
+from foldwise.core.files import write_json
 from foldwise.predictions.judge import finite
 from foldwise.predictions.metrics import METRICS, find_metric
 from foldwise.store.describe import describe
+from foldwise.store.migrations import FORMAT, read_stored
+from foldwise.store.runs import find_experiments
 from foldwise.workflow.blend.record import Blend, is_blend
 from foldwise.workflow.compare.bootstrap import RESAMPLES
 from foldwise.workflow.compare.gaps import Gaps, metric_code
-from foldwise.workflow.experiments import Experiment, find_experiments, short_names
+from foldwise.workflow.experiments import Experiment, short_names
 from foldwise.workflow.summary import summarise
 
 LEADERBOARD = "leaderboard.json"
@@ -159,7 +161,7 @@ def differing_options(experiments: Sequence[Experiment]) -> list[dict[str, Any]]
 
 def _settings(experiment: Experiment) -> dict[str, Any]:
     manifest = experiment.runs[0].manifest
-    parts = manifest["parts"]["weights"] | manifest["predicted_with"]
+    parts = manifest.parts.weights | manifest.predicted_with
     return {
         key: value[:7] if key.endswith(".py") else value
         for key, value in parts.items()
@@ -212,7 +214,7 @@ def _test_gaps(rows: list[Row], resamples: int, sign: int) -> Iterator[str]:
 
 
 def _noted(path: Path) -> dict[str, float]:
-    return read_json(path / LEADERBOARD).get("scores", {}) if (path / LEADERBOARD).exists() else {}
+    return read_stored(path / LEADERBOARD).get("scores", {}) if (path / LEADERBOARD).exists() else {}
 
 
 def note_leaderboard(scores: dict[Any, float]) -> None:

@@ -11,13 +11,12 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import FoldwiseError, UsageError
-from foldwise.core.files import read_json, write_text
+from foldwise.core.files import digest, read_json, write_text
 from foldwise.predictions.averaging import line_up, positions_of
 from foldwise.predictions.judge import AnyJudge, Judge, StockJudge, numeric_columns
 from foldwise.predictions.metric_plugin import import_metric
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.quick_metrics import MEANS
-from foldwise.store.describe import digest
 from foldwise.workflow.compare.bootstrap import RESAMPLES, Bootstrap
 from foldwise.workflow.experiments import Experiment
 
@@ -25,7 +24,7 @@ CACHE = ".bootstrap.json"  # in each experiment's folder: its scores on the halv
 
 
 def metric_code(experiment: Experiment) -> dict[str, str]:
-    made_with = experiment.runs[0].manifest["predicted_with"]
+    made_with = experiment.runs[0].manifest.predicted_with
     return {file: code for file, code in made_with.items() if file == "metrics.py" or file.startswith("metrics/")}
 
 

@@ -12,9 +12,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from foldwise.config.loading import OVERRIDES_FILE, STATUS_FILE
-from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, UsageError
-from foldwise.core.files import read_json
+from foldwise.config.loading import OVERRIDES_FILE
+from foldwise.core.errors import FoldwiseError, RunBusy, Stopped, UploadIncomplete, UsageError
+from foldwise.core.status import NOTICES_FILE, STATUS_FILE, Failure, read_failure, read_notices
 from foldwise.workflow.jobs.devices import Slot
 from foldwise.workflow.jobs.project import Source
 from foldwise.workflow.jobs.scratch import lifeline, private_folder
@@ -36,6 +36,8 @@ class Job:
         self.source, self.overrides, self.log, self.env = source, dict(overrides or {}), log, dict(env or {})
         self.status: int | None = None  # train.py's exit status, also under torchrun
         self.message = ""  # the cause of a failure
+        self.failure: Failure | None = None  # as train.py reported it
+        self.notices: list[str] = []  # what the latest attempt said that the user must not miss
         self.attempts = 0
         self._process: subprocess.Popen[bytes] | None = None
         self._log_start = 0
@@ -52,6 +54,7 @@ class Job:
         self._private = self._cleanup.enter_context(private_folder("job"))  # overrides may hold secrets
         (self._private / "overrides.json").write_text(text, encoding="utf-8")
         files = {OVERRIDES_FILE: self._private / "overrides.json", STATUS_FILE: self._private / "status.json"}
+        files[NOTICES_FILE] = self._private / "notices.jsonl"
         environment = os.environ | slot.environment() | self.env | {name: str(file) for name, file in files.items()}
         environment["PYTHONUNBUFFERED"] = "1"
         if (_PACKAGE_HOME / "train.py").is_file():  # a clone or a standalone folder, where nothing need be installed
@@ -87,13 +90,16 @@ class Job:
         """The exit status, or None while it runs."""
         if self._process and (code := self._process.poll()) is not None:
             self._process = None
-            told = self._private / "status.json"
-            cause = read_json(told) if code and told.exists() else {}
+            self.failure = read_failure(self._private / "status.json") if code else None
+            self.notices = read_notices(self._private / "notices.jsonl")
             self._cleanup.close()
-            self.status = cause.get("status", code)
-            if code:
-                last_words = f"killed by signal {-code}" if code < 0 else self.output().strip().rpartition("\n")[2]
-                self.message = cause.get("message") or last_words or f"exit status {code}"
+            self.status = code
+            if self.failure:
+                self.status, self.message = self.failure.status, self.failure.message
+            elif code < 0:
+                self.message = f"killed by signal {-code}"
+            elif code:
+                self.message = self.output().strip().rpartition("\n")[2] or f"exit status {code}"
         return self.status
 
     @property
@@ -121,6 +127,10 @@ class Job:
         with self.log.open("rb") as file:
             file.seek(self._log_start)
             return file.read().decode(errors="replace")
+
+    @property
+    def found_run_busy(self) -> bool:
+        return self.failure is not None and self.failure.is_a(RunBusy)
 
     @property
     def crashed(self) -> bool:

@@ -43,7 +43,7 @@ class Source:
         manifest = run.read_manifest()
         if not manifest or not run.source.is_dir():
             raise UsageError(f"{run.source}, the source that the run saved, is missing.")
-        return cls(run.source.absolute(), manifest["config"], without_secrets(manifest["overrides"]))
+        return cls(run.source.absolute(), manifest.config, without_secrets(manifest.overrides))
 
     def load(self, **overrides: Any) -> Config:
         """The config, loaded quietly and fit to hand to a metric. Its plug-ins become the ones that are imported."""

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from foldwise.core.errors import UsageError
-from foldwise.core.files import read_json
+from foldwise.store.migrations import read_stored
 from foldwise.store.run_folder import REPLACED
-from foldwise.workflow.experiments import Experiment, find_experiments
+from foldwise.store.runs import find_experiments
+from foldwise.workflow.experiments import Experiment
 
 _SWEEP = "sweep.json"
 
@@ -26,7 +27,7 @@ def find(paths: Sequence[str | Path], notes: list[str]) -> tuple[list[Path], dic
             Experiment.load(path)  # says what the path is instead
         for folder in within:
             try:
-                sweeps[folder] = summary = read_json(folder / _SWEEP)
+                sweeps[folder] = summary = read_stored(folder / _SWEEP)
             except UsageError as error:
                 notes.append(str(error))
                 continue

@@ -8,8 +8,9 @@ from typing import Any
 from foldwise.config.options import as_list
 from foldwise.core.errors import UsageError
 from foldwise.predictions.metrics import find_metric
+from foldwise.store.runs import StoredRun, runs_in
 from foldwise.workflow.compare import Row, compare, differing_options
-from foldwise.workflow.experiments import Experiment, Run, runs_in, short_names
+from foldwise.workflow.experiments import Experiment, short_names
 from foldwise.workflow.report.values import number, text
 
 _GAPS_TESTED = 10
@@ -18,7 +19,7 @@ _GAPS_TESTED = 10
 @dataclass
 class Entry:
     name: str
-    runs: list[Run]  # all that were started
+    runs: list[StoredRun]  # all that were started
     experiment: Experiment  # of the latest run alone while none has finished
     row: Row | None = None
 
@@ -32,7 +33,7 @@ def read_entries(folders: list[Path], notes: list[str]) -> list[Entry]:
     for name, folder in zip(short_names(folders), folders, strict=True):
         try:
             runs = runs_in(folder)
-            experiment = Experiment(folder, [max(runs, key=lambda run: run.manifest["started"])], [])
+            experiment = Experiment(folder, [max(runs, key=lambda run: run.manifest.started)], [])
             with suppress(UsageError):
                 experiment = Experiment.load(folder)
             assert experiment.options  # reads the saved config

@@ -9,7 +9,7 @@ from foldwise.core.errors import UsageError
 from foldwise.core.files import read_json
 from foldwise.store.curves import Curve, read_curves, thin
 from foldwise.store.log import PHASES
-from foldwise.workflow.experiments import Run
+from foldwise.store.runs import StoredRun
 from foldwise.workflow.report.leaderboard import Entry
 from foldwise.workflow.report.values import number, numbers
 
@@ -25,11 +25,11 @@ def describe_runs(entries: list[Entry]) -> list[dict[str, Any]]:
     return [_describe(entry, run, _NUMBERS_ON_A_PAGE // count) for entry in entries for run in entry.runs]
 
 
-def _describe(entry: Entry, run: Run, allowance: int) -> dict[str, Any]:
-    curves, result = read_curves(run.files.log), run.result
+def _describe(entry: Entry, run: StoredRun, allowance: int) -> dict[str, Any]:
+    curves, result = read_curves(run.folder.log), run.result
     remarks = {
-        "in-sample": result.get("in_sample"),
-        "stopped early": result.get("stopped_early"),
+        "in-sample": result and result.in_sample,
+        "stopped early": result and result.training.stopped_early,
         "other settings": run.identity != entry.experiment.identity,
     }
 
@@ -38,37 +38,37 @@ def _describe(entry: Entry, run: Run, allowance: int) -> dict[str, Any]:
 
     return {
         "experiment": entry.name,
-        "fold": run.files.path.name,
+        "fold": run.folder.path.name,
         "seed": run.seed,
         "state": ", ".join([_state(run), *(words for words, holds in remarks.items() if holds)]),
         "step": int(curves["lr"].steps[-1]) if "lr" in curves else 0,
         "skipped": len(curves["skipped"].steps) if "skipped" in curves else 0,
-        "score": number(result["score"]) if result else last("val_score"),
-        "val_loss": number(result["val_loss"]) if result else last("val_loss"),
+        "score": number(result.score) if result else last("val_score"),
+        "val_loss": number(result.val_loss) if result else last("val_loss"),
         "epoch_ends": _epoch_ends(run, curves),
         "curves": _thinned(curves, allowance),
         "time": _times(curves),
     }
 
 
-def _state(run: Run) -> str:
+def _state(run: StoredRun) -> str:
     if run.result:
         return "finished"
     with suppress(OSError):  # a folder that cannot be written to has no run going
-        if not (lock := run.files.try_lock()):
+        if not (lock := run.folder.try_lock()):
             return "running"
         lock.release()
     return "stopped"
 
 
-def _epoch_ends(run: Run, curves: dict[str, Curve]) -> list[list[int]]:
+def _epoch_ends(run: StoredRun, curves: dict[str, Curve]) -> list[list[int]]:
     """Pairs of a step and the epochs that are done after it, of the epochs that are known to be whole."""
     if "epoch" not in curves:
         return []
     steps, epochs = curves["epoch"]
     ends = np.flatnonzero(np.diff(epochs) > 0).tolist()
     with suppress(OSError, UsageError):
-        if run.result and not run.result.get("stopped_early") and not read_json(run.files.config)["max_steps"]:
+        if run.result and not run.result.training.stopped_early and not read_json(run.folder.config)["max_steps"]:
             ends.append(len(steps) - 1)
     return [[int(steps[end]), int(epochs[end]) + 1] for end in ends[:: 1 + len(ends) // 200]]
 

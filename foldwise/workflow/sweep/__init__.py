@@ -17,7 +17,7 @@ from foldwise.core.secrets import masked
 from foldwise.predictions.metrics import find_metric, metric_mode
 from foldwise.predictions.truth import Truth
 from foldwise.store.describe import describe
-from foldwise.store.identity import Fingerprint
+from foldwise.store.identity import fingerprint_of
 from foldwise.workflow.check import fold_to_try
 from foldwise.workflow.jobs.devices import Slot, make_slots
 from foldwise.workflow.jobs.launch import Job, stopping
@@ -89,7 +89,7 @@ class _Sweeper:
         self.about = {"folds": folds, "search_space": masked(describe(cfg.search_space))}
 
     def definition(self, ranks: int) -> dict[str, Any]:
-        parts = Fingerprint.of(Config(**vars(self.cfg) | {"world_size": ranks}))
+        parts = fingerprint_of(Config(**vars(self.cfg) | {"world_size": ranks}))
         every = parts.weights | parts.score | {"global_batch_size": self.cfg.global_batch_size}
         shared = {key: value for key, value in every.items() if key not in {*self.space.dimensions, "batch_size_val"}}
         objectives = [f"{name}:{mode}" for name, mode in self.study.search.objectives.items()]

@@ -9,7 +9,7 @@ from typing import Any
 
 from foldwise.config.options import Config
 from foldwise.core.files import write_text
-from foldwise.core.secrets import scrub_source
+from foldwise.store.secrets import scrub_source
 from foldwise.store.sources import read_source
 from foldwise.workflow.jobs.overrides import sample_settings
 from foldwise.workflow.jobs.project import without_secrets

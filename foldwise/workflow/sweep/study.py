@@ -14,10 +14,11 @@ import pandas as pd
 from filelock import BaseFileLock, FileLock, Timeout
 
 from foldwise.core.errors import UsageError, first_few, import_extra
-from foldwise.core.files import FORMAT, write_json
+from foldwise.core.files import write_json
 from foldwise.core.secrets import masked, remember, scrub
 from foldwise.core.tables import write_table
 from foldwise.store.identity import differences
+from foldwise.store.migrations import FORMAT
 from foldwise.store.run_folder import REPLACED
 from foldwise.workflow.sweep.search_space import SearchSpace
 

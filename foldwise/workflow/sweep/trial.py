@@ -3,14 +3,14 @@
 import json
 import math
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from foldwise.core.console import warn
 from foldwise.core.errors import Stopped, UploadIncomplete, UsageError, did_you_mean
-from foldwise.core.files import read_json
+from foldwise.store.records import Result
 from foldwise.store.run_folder import RunFolder, fold_name
 from foldwise.workflow.jobs.devices import Slot
 from foldwise.workflow.jobs.launch import Job
@@ -65,7 +65,7 @@ class TrialRun:
             self.state = "pruned"
         elif status == Stopped.status:
             self.job.check()
-        elif not self.job.message.startswith("Another process is running"):
+        elif not self.job.found_run_busy:
             self.state, self.message = "failed", self.job.message
 
     def _start(self) -> None:
@@ -101,7 +101,9 @@ class TrialRun:
     def _finish_fold(self, status: int) -> None:
         if status:
             warn(self.job.message)
-        figures = _figures(read_json(self._files.result))
+        result = self._files.read_result()
+        assert result
+        figures = _figures(result)
         for name in self._objectives:
             if name not in figures:
                 raise UsageError(
@@ -118,5 +120,5 @@ class TrialRun:
             self.state = "pruned"
 
 
-def _figures(result: Mapping[str, Any]) -> dict[str, Any]:
-    return result["metrics"] | {name: result[name] for name in ("val_loss", "train_seconds")}
+def _figures(result: Result) -> dict[str, Any]:
+    return result.metrics | {"val_loss": result.val_loss, "train_seconds": result.training.train_seconds}

@@ -1,0 +1,141 @@
+"""What a run's manifest and result file hold."""
+
+from dataclasses import MISSING, asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from foldwise.core.errors import UsageError, first_few
+from foldwise.core.files import digest
+from foldwise.store.migrations import FORMAT, migrated
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """A run's settings, code and tables by name, sorted by what a change in one of them changes."""
+
+    weights: dict[str, Any]
+    score: dict[str, Any]
+    outputs: dict[str, Any]
+    this_fold: dict[str, Any]  # decides the weights too, but differs between the folds of one experiment
+
+    @property
+    def after_training(self) -> dict[str, Any]:
+        return self.score | self.outputs
+
+    def digest(self, with_score: bool) -> str:
+        if with_score:
+            return digest([self.weights, self.score])
+        return digest([self.weights])
+
+
+@dataclass(frozen=True)
+class TrainingSummary:
+    """How training went. The defaults are those of a run that only predicts."""
+
+    steps: int = 0
+    skipped_steps: int = 0
+    samples: int = 0
+    last_epoch: int = 0
+    stopped_early: bool = False
+    best: float | None = None
+    best_epoch: int | None = None
+    best_step: int | None = None
+    train_seconds: float = 0.0
+    mean_of_best: float | None = None  # with report_best
+
+    def to_json(self) -> dict[str, Any]:
+        content = asdict(self)
+        if self.mean_of_best is None:
+            del content["mean_of_best"]
+        return content
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`run_seed{S}.json`, written first: what the run was started with, and how far it has come."""
+
+    id: str
+    started: float
+    seed: int
+    seed_drawn: bool
+    fold: int | None
+    config: str  # the config file's name
+    fingerprint: str  # the digest of `parts`
+    parts: Fingerprint
+    predicted_with: dict[str, Any]  # `parts.after_training` as it was for the latest predictions
+    paths: dict[str, str]  # the user's keys that hold an absolute path
+    world_size: int
+    inference_only: bool
+    resume_from: str | None
+    bucket: str | None
+    start_from: str | None = None  # another run's state or checkpoint
+    overrides: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    trained: TrainingSummary | None = None  # set once the final weights are on disk
+    log: dict[str, Any] | None = None  # where the log stood then
+    metric_failed: bool = False
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any], where: str | Path) -> "Manifest":
+        values = _fields_of(cls, migrated(content, where), where)
+        values["parts"] = Fingerprint(**_fields_of(Fingerprint, values["parts"], where))
+        if values.get("trained") is not None:
+            values["trained"] = TrainingSummary(**_fields_of(TrainingSummary, values["trained"], where))
+        return cls(**values)
+
+    def to_json(self) -> dict[str, Any]:
+        content = {"format": FORMAT, **asdict(self)}
+        if self.trained:
+            content["trained"] = self.trained.to_json()
+        else:
+            del content["trained"], content["log"]
+        return content
+
+
+@dataclass(frozen=True)
+class Result:
+    """`result_seed{S}.json`, written last. A number that is not finite is None."""
+
+    name: str
+    fold: int | None
+    seed: int
+    score: float | None
+    metrics: dict[str, float | None]
+    val_loss: float | None
+    test: dict[str, float | None]
+    in_sample: bool
+    final_weights: str
+    training: TrainingSummary  # in the file, its fields stand among the others
+    fingerprint: str
+    started: str
+    ended: str
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any], where: str | Path) -> "Result":
+        content = migrated(content, where)
+        training = TrainingSummary(**_fields_of(TrainingSummary, content, where))
+        return cls(**_fields_of(cls, content | {"training": training}, where))
+
+    def to_json(self) -> dict[str, Any]:
+        content: dict[str, Any] = {"format": FORMAT}
+        for name, value in vars(self).items():
+            if name == "training":
+                content |= value.to_json()
+            else:
+                content[name] = value
+        return content
+
+
+def _fields_of(record: Any, content: Any, where: str | Path) -> dict[str, Any]:
+    """The entries of `content` that are fields of this kind of record. Only one with a default may be absent."""
+    if not isinstance(content, dict):
+        raise UsageError(f"{where} is damaged: its {record.__name__} is no JSON object.")
+    values, absent = {}, []
+    for declared in fields(record):
+        if declared.name in content:
+            values[declared.name] = content[declared.name]
+        elif declared.default is MISSING and declared.default_factory is MISSING:
+            absent.append(declared.name)
+    if absent:
+        raise UsageError(f"{where} is damaged: it lacks {first_few(absent)}.")
+    return values
