@@ -18,7 +18,6 @@ from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, Usage
 from foldwise.core.files import PARTIAL
 from foldwise.engine.checkpoint import storage
 from foldwise.engine.checkpoint.weights import load_own_weights
-from foldwise.engine.monitor.views import Views
 from foldwise.engine.parallel import ranks
 from foldwise.engine.process import ending
 from foldwise.engine.process.seeding import set_seed
@@ -30,6 +29,7 @@ from foldwise.store.records import Result, TrainingSummary
 from foldwise.store.run_folder import RunFolder, fold_folder, seed_of
 from foldwise.store.seeds import lock_a_seed
 from foldwise.store.start import Start, start_run, write_settings
+from foldwise.sync.views import Views
 
 if TYPE_CHECKING:
     from foldwise.sync.s3 import Mirror
@@ -140,7 +140,7 @@ class RunFiles:
         self._cfg.neptune_run.flush()
         views, self._views = self._views, None
         if views:
-            views.close()
+            views.close(failed=ending.unwinding.is_set())
 
     def _tidy(self) -> None:
         shutil.rmtree(self.folder.resume, ignore_errors=True)
@@ -158,7 +158,7 @@ class RunFiles:
             )
         else:
             self.manifest = write_settings(cfg, run, self.manifest)
-            self._views = Views(cfg, run, self.manifest.id)
+            self._views = Views(cfg, run, self.manifest.id, cfg.neptune_run)
         if self._mirror:
             self._mirror.follow(run)
 
