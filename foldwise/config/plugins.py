@@ -15,7 +15,7 @@ from typing import Any
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, did_you_mean
 
-FOLDERS = ("configs", "data", "models", "postprocess")
+FOLDERS = ("configs", "data", "models", "postprocess", "metrics", "data/ds_samples")
 # The option that names a plug-in -> its folder, and the name that it must define.
 KINDS = {
     "dataset": ("data", "CustomDataset"),
@@ -26,6 +26,7 @@ KINDS = {
 }
 
 _on_path: list[Path] = []
+_plugin_folders: list[Path] = []
 
 
 class _FromSource(machinery.SourceFileLoader):
@@ -37,25 +38,63 @@ class _FromSource(machinery.SourceFileLoader):
 
 def search_path(root: Path) -> list[Path]:
     """The root comes first, so that a models/utils.py does not hide utils.py."""
-    return [root, *(root / folder for folder in FOLDERS), root / "metrics"]
+    return [root, *(root / folder for folder in FOLDERS)]
 
 
 def use_project(root: Path, config_folder: Path) -> None:
     """Make this folder's plug-ins importable, and forget those imported before: configs mutate what they import."""
-    forget = [folder for folder in _on_path if folder != root]
-    for name, module in list(sys.modules.items()):
-        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        if name == "configs" or (file and name != "__main__" and Path(file).parent in forget):
-            del sys.modules[name]
+    _forget_modules(keep=root)
     stale = {str(folder) for folder in _on_path}
     _on_path[:] = [config_folder, *search_path(root)]
+    _plugin_folders[:] = [root / folder for folder in FOLDERS]
     sys.path[:] = dict.fromkeys([*map(str, _on_path), *(entry for entry in sys.path if entry not in stale)])
-    for folder in _on_path:
-        sys.path_importer_cache[str(folder)] = machinery.FileFinder(
-            str(folder),
-            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-            (_FromSource, machinery.SOURCE_SUFFIXES),
-        )
+    if _source_finder not in sys.path_hooks:
+        sys.path_hooks.insert(0, _source_finder)
+    for entry in list(sys.path_importer_cache):
+        if _holds_plugins(Path(entry)):
+            del sys.path_importer_cache[entry]
+
+
+def _holds_plugins(folder: Path) -> bool:
+    """Whether it is on the project's path, or is a package in a plug-in folder.
+
+    Packages in the root do not count: foldwise itself may be one.
+    """
+    if folder in _on_path:
+        return True
+    for top in _plugin_folders:
+        if folder.is_relative_to(top) and all(part.isidentifier() for part in folder.relative_to(top).parts):
+            return True
+    return False
+
+
+def _forget_modules(keep: Path) -> None:
+    """Drop the current project's modules from `sys.modules`, except those that lie right in `keep`."""
+    files = {}
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, ModuleType) and name != "__main__":
+            files[name] = vars(module).get("__file__")
+    prefixes = tuple(str(folder) for folder in _on_path)  # quicker than a Path for each of thousands of modules
+    for name, file in files.items():
+        if not isinstance(file, str) or not file.startswith(prefixes):
+            continue
+        folder = Path(file).parent
+        if folder == keep or not _holds_plugins(folder):
+            continue
+        del sys.modules[name]
+        # A package with no __init__.py has no file, and would still hold the module as an attribute.
+        package = name.rpartition(".")[0]
+        while package and not files.get(package):
+            sys.modules.pop(package, None)
+            package = package.rpartition(".")[0]
+
+
+def _source_finder(entry: str) -> machinery.FileFinder:
+    """A hook for `sys.path_hooks`, which an ImportError sends on to the next."""
+    if not _holds_plugins(Path(entry)):
+        raise ImportError(f"{entry} holds no plug-ins")
+    extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
+    return machinery.FileFinder(entry, extensions, (_FromSource, machinery.SOURCE_SUFFIXES))
 
 
 def is_plugin_module(name: str | None) -> bool:

@@ -18,7 +18,7 @@ from foldwise.core.secrets import MASK, masked
 from foldwise.store.describe import describe
 from foldwise.store.log import RunLog
 from foldwise.store.run_folder import RunFolder
-from foldwise.store.sources import all_sources, place_of
+from foldwise.store.sources import all_sources, place_of, reached_from
 from foldwise.workflow.jobs.scratch import private_folder
 
 _PATHS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights", "output_dir")
@@ -68,8 +68,10 @@ def frozen(cfg: Config) -> Iterator[Source]:
         raise UsageError(f"There is no train.py in {root}. Run this in a competition folder.")
     with private_folder("source") as copy:
         flat = [file for folder in search_path(root) for file in folder.glob("*.py") if file.is_file()]
+        # With their helpers in subfolders, since a sweep may switch to any of these plug-ins.
+        plugins = [file for file in reached_from(cfg, flat) if file.is_relative_to(root)]
         folders: set[Path] = set()
-        for file in [*flat, *all_sources(cfg)]:
+        for file in [*plugins, *all_sources(cfg)]:
             place = Path(place_of(cfg, file))
             (copy / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy / place)
