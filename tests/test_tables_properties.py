@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 from pandas.testing import assert_frame_equal
 
 from foldwise.core.errors import UsageError
-from foldwise.core.tables import read_table, source, write_table
+from foldwise.core.tables import cells, inference, read_table, write_table
 
 quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 texts = st.text('ab7 ,;\t|"\r\né-.', max_size=6)
@@ -39,7 +39,7 @@ def assert_holds(path, rows, encoding=None):
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.sampled_from([[], [[]], [["Title"], []]]),
     st.sampled_from([[], [[]], [[""] * 4]]),
-    st.sampled_from([3, 2**16]),
+    st.integers(30, 120),
 )
 def test_any_dialect_gives_the_rows(folder, rows, separator, end, encoding, quoting, above, below, block):
     lines = []
@@ -47,7 +47,7 @@ def test_any_dialect_gives_the_rows(folder, rows, separator, end, encoding, quot
         csv.writer(line := io.StringIO(), delimiter=separator, quoting=quoting).writerow(row)
         lines.append(line.getvalue()[:-2] + end)
     (folder / "t.csv").write_bytes("".join(lines).encode(encoding))
-    with mock.patch.object(source, "BLOCK_BYTES", block):
+    with mock.patch.object(cells, "BLOCK_BYTES", block):
         assert_holds(folder / "t.csv", rows, encoding)
 
 
@@ -58,11 +58,56 @@ def test_what_is_written_is_read_back(folder, rows, suffix):
     assert_holds(folder / f"t.{suffix}", rows)
 
 
-@quick
-@given(st.lists(st.tuples(*[st.sampled_from(["1", "-20", "0.5", "1e3", "", "NA", "x", "True"])] * 2), min_size=1))
-def test_other_columns_get_the_types_of_pandas(folder, rows):
-    (folder / "t.csv").write_text("id,a,b\n" + "".join(f"{at},{a},{b}\n" for at, (a, b) in enumerate(rows)))
-    assert_frame_equal(read_table(folder / "t.csv", "id"), pd.read_csv(folder / "t.csv"))
+SPELLINGS = [
+    *("1", "-20", "007", "+7", " 7", "-0", "0x1F", "1_0", str(2**63), "1.0", "0.5", ".5", "1e3", "1e30"),
+    *(
+        "0.30000000000000004",
+        "inf",
+        "-Infinity",
+        "NAN",
+        "nan",
+        "None",
+        "",
+        " ",
+        "NA",
+        "x",
+        "True",
+        "false",
+        "2024-01-31",
+    ),
+]
+
+
+@settings(quick, max_examples=400)
+@given(st.lists(st.sampled_from(SPELLINGS), min_size=1, max_size=3), st.sampled_from(["1", "0.5", "", "True", "x"]))
+def test_other_columns_get_the_types_of_pandas(folder, odd, usual):
+    """The odd cells come first in one column, and below the rows that are sampled in the other."""
+    plain = [usual] * inference.SAMPLE_ROWS
+    lines = [f"{at},{a},{b}\n" for at, (a, b) in enumerate(zip(odd + plain, plain + odd, strict=True))]
+    (folder / "t.csv").write_text("id,a,b\n" + "".join(lines))
+    expected = pd.read_csv(folder / "t.csv", float_precision="round_trip")
+    found = read_table(folder / "t.csv", "id")
+    assert found.dtypes.equals(expected.dtypes)
+    if str(2**63) not in odd:  # beside it, pandas forgets which cells are missing
+        assert_frame_equal(found, expected, check_exact=True)
+
+
+def outcome(path):
+    try:
+        return read_table(path, as_text=True).to_dict("list")
+    except UsageError as error:
+        return str(error)
+
+
+@settings(quick, max_examples=500)
+@given(
+    st.lists(st.sampled_from(["a,1\n", '"b', 'c"', '"d""\r\n",', ",", "\n", "\r\n", "\r", " ", "e", '""']), max_size=8)
+)
+def test_all_rows_at_once_are_what_row_by_row_gives(folder, pieces):
+    (folder / "t.csv").write_bytes("".join(["id,a\n1,2\n", *pieces]).encode())
+    with mock.patch.object(cells, "_split_regular", return_value=None):
+        expected = outcome(folder / "t.csv")
+    assert outcome(folder / "t.csv") == expected
 
 
 @settings(quick, max_examples=300)

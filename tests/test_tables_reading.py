@@ -3,6 +3,8 @@ import gzip
 import io
 import lzma
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import openpyxl
@@ -11,7 +13,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from foldwise.core.errors import UsageError
-from foldwise.core.tables import delimited, formats, read_table, source
+from foldwise.core.tables import cells, contents, read_table
+from harness import ROOT
 
 CLEAN = 'id,name,price,count,fold\n007,José,1234.5,1200,0\n1e3,"Ann; ""A""\nB",0.25,3,1\nNA,,-17.125,45000,-1\n'
 EXPECTED = pd.read_csv(io.StringIO(CLEAN)).assign(id=["007", "1e3", "NA"])
@@ -106,16 +109,6 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, how):
     assert_frame_equal(read(SAVED[how]).fillna("?"), EXPECTED.fillna("?"))
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1250"])
-def test_another_encoding_is_read_only_when_named(read, encoding):
-    assert_frame_equal(read(CLEAN.encode(encoding), encoding=encoding), EXPECTED)
-    assert_frame_equal(read(CLEAN, encoding=encoding), EXPECTED)
-    with pytest.raises(UsageError, match=r"t\.csv.*Save it as UTF-8, or set table_encoding"):
-        read(CLEAN.encode(encoding))
-    with pytest.raises(UsageError, match="table_encoding is 'klingon'"):
-        read(CLEAN, encoding="klingon")
-
-
 REFUSED = [
     ("", "is empty"),
     ("\n ,\n", "is empty"),
@@ -151,6 +144,7 @@ REFUSED = [
     (workbook(ROWS, ROWS), "several sheets"),
     (workbook([["T"], ["id", "fold"], [1, 0], [2, "x"]]), "line 4: the fold is 'x'"),
     (pickle.dumps(EXPECTED), "a pickle"),
+    (b"FEA1\0\0\0\0", "first version of Feather"),
     ("<!DOCTYPE html>\n<html>", "a web page"),
 ]
 
@@ -194,7 +188,7 @@ def test_as_text_gives_the_cells_themselves(read):
 
 
 @pytest.mark.parametrize(
-    ("content", "cells"),
+    ("content", "values"),
     [
         ('id,a\n1,"1,2"\n2,"3,4"\n', ["1,2", "3,4"]),
         ("id\ta\n1\t8,20\n2\t3\n3\t4\n", ["8,20", "3", "4"]),
@@ -207,8 +201,8 @@ def test_as_text_gives_the_cells_themselves(read):
         ("id,a\nx,2\ny,3\ntotal,7\n", [2, 3, 7]),
     ],
 )
-def test_what_only_looks_like_a_quirk_is_left_alone(read, content, cells):
-    assert read(content)["a"].tolist() == cells
+def test_what_only_looks_like_a_quirk_is_left_alone(read, content, values):
+    assert read(content)["a"].tolist() == values
 
 
 def test_a_stray_word_among_numbers_is_pointed_out(read, capsys):
@@ -228,24 +222,27 @@ def test_none_and_na_are_classes_only_among_the_words_of_a_target(read, capsys):
     assert "line 3: 'None' in y is taken as a class" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("usual", ["1", ""])
+def test_an_integer_past_64_bits_is_never_rounded(read, usual):
+    assert str(read("id,a\n" + f"1,{usual}\n" * 50 + f"2,{2**64 + 1}\n")["a"].iloc[-1]) == str(2**64 + 1)
+
+
 def test_a_long_column_has_one_type(read):
     df = read("id,a\n" + "1,2\n" * 270_000 + "1,x\n")
     assert set(df["a"]) == {"2", "x"}
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
-def test_a_regular_file_is_parsed_once_and_never_row_by_row(read, monkeypatch, end):
-    calls, read_csv = [], pd.read_csv
-    monkeypatch.setattr(source, "BLOCK_BYTES", 7)
-    monkeypatch.setattr(delimited, "read_records", None)
-    monkeypatch.setattr(pd, "read_csv", lambda *args, **options: calls.append(1) or read_csv(*args, **options))
+def test_a_regular_file_is_never_read_row_by_row(read, monkeypatch, end):
+    monkeypatch.setattr(cells, "BLOCK_BYTES", 24)
+    monkeypatch.setattr(cells, "_gather_rows", None)
     df = read(end.join(["id,text,g", '10,"a,""b""\n\nc",-5', "2,,100", ""]), text_cols=["g"])
-    assert (len(calls), df["id"].tolist(), df["g"].tolist()) == (1, [10, 2], [-5, 100])
+    assert (df["id"].tolist(), df["g"].tolist()) == ([10, 2], [-5, 100])
 
 
 def test_limits(read, monkeypatch):
-    monkeypatch.setattr(source, "ALWAYS_UNPACKED_BYTES", 2**20)
-    monkeypatch.setattr(formats, "MAX_SHEET_CELLS", 10)
+    monkeypatch.setattr(contents.ARCHIVE_LIMIT, "always", 2**20)
+    monkeypatch.setattr(cells, "MAX_SHEET_CELLS", 10)
     huge = b"id,a\n" + b"0,0\n" * 2**19
     for packed in (gzip.compress(huge), zipped(**{"t.csv": huge}), zipped(**{"xl/workbook.xml": huge})):
         with pytest.raises(UsageError, match="unpacks to more than 1 MiB"):
@@ -255,8 +252,8 @@ def test_limits(read, monkeypatch):
 
 
 def test_a_few_bytes_that_stand_for_many_cells_are_refused(read, monkeypatch, tmp_path):
-    monkeypatch.setattr(source, "ALWAYS_CELL_BYTES", 2**20)
-    monkeypatch.setattr(source, "MAX_CELLS_RATIO", 2)
+    monkeypatch.setattr(contents.CELLS_LIMIT, "always", 2**20)
+    monkeypatch.setattr(contents.CELLS_LIMIT, "ratio", 2)
     files = [
         workbook([["a"], *[["x" * 30_000]] * 40]),
         zipped(**{"t.jsonl": "".join(f'{{"a{row}": 1}}\n' for row in range(400))}),
@@ -267,3 +264,25 @@ def test_a_few_bytes_that_stand_for_many_cells_are_refused(read, monkeypatch, tm
     for content in files:
         with pytest.raises(UsageError, match="unpacks to more than 1 MiB"):
             read(content)
+
+
+def test_a_very_long_cell_is_read_and_the_csv_module_is_left_as_it_was(read, tmp_path):
+    mask = "1 2 " * 100_000
+    for above in ("", "Title\n\n"):
+        assert read(f"{above}id,mask\n1,{mask}\n")["mask"][0] == mask
+    with pytest.raises(UsageError, match="line 3: the fold is 'x'"):
+        read(f"id,mask,fold\n1,{mask},0\n2,,x\n")
+    script = "import csv, sys, foldwise as fw; fw.read_table(sys.argv[1], as_text=True); print(csv.field_size_limit())"
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "t.csv"], cwd=ROOT).strip() == b"131072"
+
+
+@pytest.mark.parametrize("block", range(12, 20))
+def test_a_line_break_in_quotes_stays_whole_where_two_blocks_meet(read, monkeypatch, block):
+    monkeypatch.setattr(cells, "BLOCK_BYTES", block)
+    assert read('id,a\n1,b\n2,"x\r\ny"\n3,z\n')["a"].tolist() == ["b", "x\r\ny", "z"]
+
+
+def test_every_column_can_be_changed_in_place(read):
+    df = read("id,n,x,fold\n1,2,0.5,0\n")
+    df.iloc[0] = 7
+    assert df.to_numpy().tolist() == [[7] * 4]

@@ -1,4 +1,5 @@
 import csv
+import time
 from pathlib import Path
 
 import openpyxl
@@ -33,6 +34,17 @@ def test_pandas_reads_our_archives(tmp_path):
     for name in ("t.csv.gz", "t.csv.bz2", "t.csv.xz", "t.csv.zip"):
         write_table(df, tmp_path / name)
         assert pd.read_csv(tmp_path / name).equals(df)
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.jsonl.gz", "t.zip"])
+def test_the_same_table_gives_the_same_archive_on_another_day(tmp_path, monkeypatch, name):
+    """A run is trained again when its table's bytes change."""
+    written = []
+    for now in (1e9, 2e9):
+        monkeypatch.setattr(time, "time", lambda now=now: now)
+        write_table(pd.DataFrame({"id": [1, 2]}), tmp_path / name)
+        written.append((tmp_path / name).read_bytes())
+    assert written[0] == written[1]
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.csv", "t.pkl"])

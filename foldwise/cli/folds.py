@@ -15,13 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bins", type=int, help="stratify numbers by this many quantiles (chosen from the data)")
     add("--label-sep", "--label_sep", metavar="SEP", help="what stands between several labels in one cell, such as ' '")
     add("--date-order", "--date_order", choices=["dmy", "mdy", "ymd"], help="how to read dates such as 01/02/2024")
+    add("--table-encoding", "--table_encoding", metavar="NAME", help="TABLE's encoding, if it is not UTF-8")
 
 
 def run(args: argparse.Namespace) -> None:
     from foldwise.workflow.folds import balance, write_folds
 
     columns = {name: getattr(args, name) for name in ("stratify", "group", "time", "label_sep", "date_order")}
-    folded = write_folds(args.table, args.out, args.k, seed=args.seed, bins=args.bins, **columns)
+    folded = write_folds(
+        args.table, args.out, args.k, encoding=args.table_encoding, seed=args.seed, bins=args.bins, **columns
+    )
     print(balance(folded, **columns).reset_index().to_string(index=False, float_format="{:.6g}".format))
     print(f"Wrote {len(folded):,} rows in {args.k} folds to {args.out}.")
     if args.time:

@@ -12,10 +12,10 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 from foldwise.config.options import as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.tables import copy_table, load_table, parse_times
-from foldwise.core.tables.columns import column_text, is_continuous
+from foldwise.core.tables import column_text, copy_table, is_continuous, load_table, parse_times
 
 MOST_BINS = 20
+BINS_BESIDE_OTHER_COLUMNS = 5
 CLASSES_SHOWN = 10
 
 
@@ -50,18 +50,28 @@ def make_folds(
     if time:
         return df.assign(fold=_by_time(parse_times(df[time], date_order), k))
     random = np.random.RandomState(seed)
-    groups = _group_codes(df[group], k, random) if group else None
-    strata = _strata(df[stratify], k, bins, label_sep, coarse=bool(group)) if stratify else None
+    groups = None
+    if group:
+        groups = _group_codes(df[group], k, random)
+    strata = None
+    if stratify:
+        labels = _labels(df[stratify], k, bins, label_sep, grouped=bool(group))
+        strata = _strata(labels, k)
+        if np.bincount(strata).max() < k:
+            raise UsageError(f"No class of {first_few(stratify)} has as many rows as there are folds, {k}.")
     folds = _split(len(df), k, strata, groups, random)
     if len(np.unique(folds)) < k:
         raise UsageError(f"The groups of {group} cannot fill {k} stratified folds. Lower k, or leave out --stratify.")
     return df.assign(fold=folds)
 
 
-def write_folds(table: str | Path, out: str | Path, k: int = 5, **options: Any) -> pd.DataFrame:
+def write_folds(
+    table: str | Path, out: str | Path, k: int = 5, *, encoding: str | None = None, **options: Any
+) -> pd.DataFrame:
     """Copy a table file with the `fold` column of `make_folds`, and return the rows with their folds."""
-    with load_table(table, as_list(options.get("group")), labels=as_list(options.get("stratify"))) as loaded:
-        df = loaded.df
+    groups = as_list(options.get("group"))
+    labels = as_list(options.get("stratify"))
+    df = load_table(table, groups, labels=labels, encoding=encoding).df
     if Path(out).exists() and Path(out).samefile(table):
         if "fold" in df:
             raise UsageError(f"{table} has folds already, which would be lost. Write to another file.")
@@ -70,7 +80,7 @@ def write_folds(table: str | Path, out: str | Path, k: int = 5, **options: Any) 
     folded = make_folds(df, k, **options)
     if "fold" in df:
         warn(f"{table} has a fold column already. {out} gets the new one in its place.")
-    copy_table(table, out, {"fold": folded["fold"].to_numpy()})
+    copy_table(table, out, {"fold": folded["fold"].to_numpy()}, encoding)
     return folded
 
 
@@ -90,46 +100,66 @@ def balance(
         columns["groups"] = df[group].groupby(folds).nunique()
     if time:
         times = parse_times(df[time], date_order)
-        times = (times.dt.tz_localize(None) if times.dtype.kind == "M" else times).groupby(folds)
-        columns |= {"from": times.min(), "to": times.max()}
-    for name in as_list(stratify):
+        if times.dtype.kind == "M":
+            times = times.dt.tz_localize(None)
+        columns["from"] = times.groupby(folds).min()
+        columns["to"] = times.groupby(folds).max()
+    names = as_list(stratify)
+    for name in names:
         column = df[name]
         if column.dtype.kind in "iuf" and column.nunique() > MOST_BINS:
-            columns |= {f"{name} {what}": column.groupby(folds).agg(what) for what in ("mean", "std")}
-        if is_continuous(column):
-            continue
-        labels = _label_lists(column.set_axis(folds), label_sep) if label_sep else column.set_axis(folds)
-        counts = labels.dropna().groupby(level=0).value_counts().unstack(fill_value=0)
-        counts = counts.reindex(columns["rows"].index, fill_value=0)
-        if counts.shape[1] > CLASSES_SHOWN:
-            columns[f"{name} classes, of {counts.shape[1]}"] = (counts > 0).sum(axis=1)
-        else:
-            shown = [1] if set(counts) == {0, 1} and len(as_list(stratify)) > 1 else counts
-            columns |= {f"{name}={label}": counts.T.loc[label] for label in shown}
+            columns[f"{name} mean"] = column.groupby(folds).mean()
+            columns[f"{name} std"] = column.groupby(folds).std()
+        if not is_continuous(column):
+            columns |= _class_counts(column.set_axis(folds), label_sep, among_several=len(names) > 1)
     return pd.DataFrame(columns)
+
+
+def _class_counts(by_fold: pd.Series, label_sep: str | None, among_several: bool) -> dict[str, pd.Series]:
+    """Columns of `balance`, for labels under the index of their folds."""
+    labels = by_fold
+    if label_sep:
+        labels = _label_lists(by_fold, label_sep)
+    counts = labels.dropna().groupby(level=0).value_counts().unstack(fill_value=0)
+    counts = counts.reindex(by_fold.index.unique().sort_values(), fill_value=0)
+    classes = list(counts)
+    if len(classes) > CLASSES_SHOWN:
+        return {f"{by_fold.name} classes, of {len(classes)}": (counts > 0).sum(axis=1)}
+    if among_several and set(classes) == {0, 1}:
+        return {f"{by_fold.name}=1": counts.iloc[:, classes.index(1)]}
+    return {f"{by_fold.name}={label}": column for label, column in counts.items()}
 
 
 def _split(
     rows: int, k: int, strata: np.ndarray | None, groups: np.ndarray | None, random: np.random.RandomState
 ) -> np.ndarray:
-    if strata is None:
-        order, splitter = np.arange(rows), KFold(k, shuffle=True, random_state=random)
-        splitter = splitter if groups is None else GroupKFold(k)
+    if strata is None and groups is None:
+        splitter = KFold(k, shuffle=True, random_state=random)
+    elif strata is None:
+        splitter = GroupKFold(k)
+    elif groups is None:
+        splitter = StratifiedKFold(k, shuffle=True, random_state=random)
     else:
+        splitter = StratifiedGroupKFold(k)
+
+    order = np.arange(rows)
+    if strata is not None:
         # Strata are dealt out in the order in which they appear. Sorted, small neighbours make up for each other.
         order = np.argsort(strata, kind="stable")
-        splitter = StratifiedKFold(k, shuffle=True, random_state=random) if groups is None else StratifiedGroupKFold(k)
+        strata = strata[order]
+    if groups is not None:
+        groups = groups[order]
     folds = np.empty(rows, dtype=np.int64)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about rare classes, which we tell ourselves
-        splits = splitter.split(order, *(None if part is None else part[order] for part in (strata, groups)))
-        for fold, (_, held_out) in enumerate(splits):
+        for fold, (_, held_out) in enumerate(splitter.split(order, strata, groups)):
             folds[order[held_out]] = fold
     return folds
 
 
 def _group_codes(column: pd.Series, k: int, random: np.random.RandomState) -> np.ndarray:
     texts = column_text(column).str.strip()
-    if (missing := texts == "").any():
+    missing = texts == ""
+    if missing.any():
         raise UsageError(f"{column.name} has no group in row {missing.argmax() + 1}. Give such rows a group each.")
     codes, groups = pd.factorize(texts)
     if len(groups) < k:
@@ -138,50 +168,74 @@ def _group_codes(column: pd.Series, k: int, random: np.random.RandomState) -> np
     return random.permutation(len(groups))[codes]
 
 
-def _strata(df: pd.DataFrame, k: int, bins: int | None, label_sep: str | None, coarse: bool) -> np.ndarray:
-    """Number the combinations of labels. One that is too rare to split joins the others with its rarest label."""
-    if bins is not None and (bins < 2 or not any(dtype.kind in "iuf" for dtype in df.dtypes)):
+def _labels(df: pd.DataFrame, k: int, bins: int | None, label_sep: str | None, grouped: bool) -> list[np.ndarray]:
+    """What to balance: each column's classes or quantiles, or whether a row has each label of a list."""
+    has_numbers = any(dtype.kind in "iuf" for dtype in df.dtypes)
+    if bins is not None and (bins < 2 or not has_numbers):
         raise UsageError("--bins must be 2 or more, and needs a column of numbers in --stratify.")
+    several = df.shape[1] > 1
+    if bins:
+        bin_count = bins
+    elif several:
+        bin_count = BINS_BESIDE_OTHER_COLUMNS
+    else:
+        bin_count = int(np.clip(len(df) // (2 * k), 2, MOST_BINS))
+
     labels = []
     for name, column in df.items():
         if label_sep:
             cells = _label_lists(column.reset_index(drop=True), label_sep)
-            labels += [np.bincount(cells.index[cells == label], minlength=len(df)) > 0 for label in cells.unique()]
-        elif _wants_bins(column, k, bins, coarse or df.shape[1] > 1):
-            count = bins or int(np.clip(len(df) // (2 * k), 2, MOST_BINS) if df.shape[1] == 1 else 5)
-            labels.append(np.ceil(column.rank(pct=True).to_numpy(float, na_value=0) * count))
+            for label in cells.unique():
+                labels.append(np.bincount(cells.index[cells == label], minlength=len(df)) > 0)
+        elif _wants_bins(column, k, bins, alone=not (grouped or several)):
+            quantiles = column.rank(pct=True).to_numpy(float, na_value=0)
+            labels.append(np.ceil(quantiles * bin_count))
         else:
             labels.append(_classes(column, str(name), k))
     if not labels:
         raise UsageError(f"{first_few(df)} holds no labels.")
+    return labels
 
-    rarest, fewest, seen = np.zeros(len(df), int), np.full(len(df), len(df) + 1), 0
-    combination = np.zeros(len(df), int)
+
+def _strata(labels: list[np.ndarray], k: int) -> np.ndarray:
+    """Number the combinations of labels. One that is too rare to split joins the others with its rarest label."""
+    rows = len(labels[0])
+    combination = np.zeros(rows, int)
+    rarest_label = np.zeros(rows, int)
+    rarest_count = np.full(rows, rows + 1)
+    labels_seen = 0
     for values in labels:
         _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-        rarest = np.where(counts[codes] < fewest, seen + codes, rarest)
-        fewest, seen = np.minimum(fewest, counts[codes]), seen + len(counts)
+        rarest_label = np.where(counts[codes] < rarest_count, labels_seen + codes, rarest_label)
+        rarest_count = np.minimum(rarest_count, counts[codes])
+        labels_seen += len(counts)
         combination = pd.factorize(combination * len(counts) + codes)[0] + 1
-    combination[np.bincount(combination)[combination] < k] = 0
-    strata = np.unique(rarest * (len(df) + 1) + combination, return_inverse=True)[1]
-    if np.bincount(strata).max() < k:
-        raise UsageError(f"No class of {first_few(df)} has as many rows as there are folds, {k}.")
+    too_rare = np.bincount(combination)[combination] < k
+    combination[too_rare] = 0
+    _, strata = np.unique(rarest_label * (rows + 1) + combination, return_inverse=True)
     return strata
 
 
-def _wants_bins(column: pd.Series, k: int, bins: int | None, coarse: bool) -> bool:
+def _wants_bins(column: pd.Series, k: int, bins: int | None, alone: bool) -> bool:
     """Whole numbers may be classes or amounts. Dealt out in order they serve as both, but only by themselves."""
     if column.dtype.kind not in "iuf":
         return False
     counts = column.value_counts()
     if bins:
         return len(counts) > bins
-    thin = len(counts) > MOST_BINS and (counts.median() if coarse else counts.max()) < k
-    return is_continuous(column) or thin
+    if is_continuous(column):
+        return True
+    if len(counts) <= MOST_BINS:
+        return False
+    if alone:
+        return counts.max() < k
+    return counts.median() < k
 
 
 def _classes(column: pd.Series, name: str, k: int) -> np.ndarray:
-    codes, classes = pd.factorize(column if column.dtype.kind in "iuf" else column_text(column), sort=True)
+    if column.dtype.kind not in "iuf":
+        column = column_text(column)
+    codes, classes = pd.factorize(column, sort=True)
     rare = classes[np.bincount(codes[codes >= 0]) < k]
     if 0 < len(rare) < len(classes):
         warn(f"These values of {name} have fewer than {k} rows, so some folds lack them: {first_few(rare)}.")
@@ -205,6 +259,7 @@ def _by_time(times: pd.Series, k: int) -> np.ndarray:
     starts = [0]
     for blocks_left in range(k + 1, 1, -1):
         done = rows_before[starts[-1]]
-        nearest = np.abs(rows_before - (done + (len(codes) - done) / blocks_left)).argmin()
+        even_cut = done + (len(codes) - done) / blocks_left
+        nearest = np.abs(rows_before - even_cut).argmin()
         starts.append(int(np.clip(nearest, starts[-1] + 1, len(distinct) - blocks_left + 1)))
     return np.searchsorted(starts, codes, side="right").astype(np.int64) - 2

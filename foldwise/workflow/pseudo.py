@@ -12,8 +12,7 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import write_json
-from foldwise.core.tables import read_table, write_table
-from foldwise.core.tables.source import format_of
+from foldwise.core.tables import format_of, read_table, write_table
 from foldwise.predictions.averaging import average, positions_of
 from foldwise.predictions.table import class_columns, label_text
 from foldwise.store.identity import file_content, score_decides_weights

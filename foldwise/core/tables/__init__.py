@@ -1,8 +1,19 @@
 """The one way that tables are read and written."""
 
-from foldwise.core.tables.copy import copy_table
+from foldwise.core.tables.contents import format_of
 from foldwise.core.tables.read import load_table, read_table
 from foldwise.core.tables.times import parse_times
-from foldwise.core.tables.write import write_table
+from foldwise.core.tables.values import column_text, is_continuous
+from foldwise.core.tables.write import copy_table, writable_format, write_table
 
-__all__ = ["copy_table", "load_table", "parse_times", "read_table", "write_table"]
+__all__ = [
+    "column_text",
+    "copy_table",
+    "format_of",
+    "is_continuous",
+    "load_table",
+    "parse_times",
+    "read_table",
+    "writable_format",
+    "write_table",
+]

@@ -1,28 +1,36 @@
 """Read a table of any format."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import json
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any, Literal
 
 import pandas as pd
+import pyarrow as pa
 
 from foldwise.core.errors import UsageError
-from foldwise.core.tables.columnar import read_arrow
-from foldwise.core.tables.columns import (
+from foldwise.core.tables.cells import Cells, read_delimited, read_workbook
+from foldwise.core.tables.contents import CELLS_LIMIT, Contents, read_contents
+from foldwise.core.tables.inference import infer_types, read_local_numbers
+from foldwise.core.tables.layout import INDEX
+from foldwise.core.tables.values import (
     Table,
-    are_folds,
-    as_folds,
     as_ids,
     column_text,
+    convert_folds,
+    drop_saved_index,
     refuse_totals,
     restore_labels,
     tidy_names,
 )
-from foldwise.core.tables.delimited import read_delimited
-from foldwise.core.tables.encoding import as_utf8, check_encoding
-from foldwise.core.tables.formats import read_json_lines, read_workbook
-from foldwise.core.tables.layout import INDEX
-from foldwise.core.tables.source import open_source
+
+# "stored" keeps the types that the format has, and so gives text for CSV, TSV and xlsx.
+Types = Literal["inferred", "stored", "text"]
+
+_BATCH_ROWS = 8192
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_table(
@@ -42,51 +50,146 @@ def read_table(
     Text is UTF-8. `encoding` names that of a file that is not.
     """
     exact = [name for name in (id_col, *text_cols) if name]
-    with load_table(path, exact, as_text=as_text, labels=label_cols, encoding=encoding) as table:
-        if "fold" in table.df and not as_text and not are_folds(table.df["fold"]):
-            table.df["fold"] = as_folds(table)
-        return table.df
+    types: Types = "text" if as_text else "inferred"
+    table = load_table(path, exact, types=types, labels=label_cols, encoding=encoding)
+    df = table.df
+    if "fold" in df and not as_text:
+        convert_folds(table)
+    # The table holds the file's text, whose memory pyarrow would otherwise keep throughout the training.
+    del table
+    pa.default_memory_pool().release_unused()
+    return df
 
 
-@contextmanager
 def load_table(
     path: str | Path,
     exact: Sequence[str] = (),
     *,
-    as_text: bool = False,
-    verbatim: bool = False,
+    types: Types = "inferred",
     labels: Sequence[str] = (),
     encoding: str | None = None,
-) -> Iterator[Table]:
-    """The rows with any folds unchecked. `verbatim` infers no types: cells are text, unless the format has types."""
-    check_encoding(encoding)
-    with ExitStack() as stack:
-        source = stack.enter_context(open_source(Path(path)))
-        spelled = [*exact, INDEX]
-        if source.format in ("parquet", "feather"):
-            table = read_arrow(source, spelled, as_text or verbatim)
-        elif source.format == "xlsx":
-            table = read_workbook(source, spelled, as_text or verbatim)
-        elif source.format == "jsonl":
-            table = read_json_lines(
-                stack.enter_context(as_utf8(source, encoding)), spelled, as_text, as_text or verbatim
-            )
-        else:
-            table = read_delimited(stack.enter_context(as_utf8(source, encoding)), spelled, as_text or verbatim)
+) -> Table:
+    """The rows, with any folds unchecked. The columns in `exact` keep their spelling."""
+    contents = read_contents(Path(path), encoding)
+    spelled = [*exact, INDEX]
+    if contents.format in ("parquet", "feather"):
+        table = _read_arrow(contents, spelled, types)
+    elif contents.format == "jsonl":
+        table = _read_json_lines(contents, spelled, types)
+    elif contents.format == "xlsx":
+        table = _from_cells(read_workbook(contents), spelled, types, labels)
+    else:
+        table = _from_cells(read_delimited(contents), spelled, types, labels)
+    if table.df.empty:
+        raise UsageError(f"{path} has no rows.")
 
-        df = table.df
-        if df.empty:
-            raise UsageError(f"{path} has no rows.")
-        tidy_names(table, exact)
-        refuse_totals(table)
-        for name in [name for name in df if as_text or name in exact]:
-            if not table.is_text and (as_text or df[name].dtype != "int64"):
-                df[name] = column_text(df[name])
-            if not as_text and df[name].dtype != "int64":
-                df[name] = as_ids(df[name])
-        words = [name for name in labels if name in df and pd.api.types.infer_dtype(df[name]) == "string"]
-        if table.is_text and (gapped := [name for name in words if df[name].hasnans]):
-            with load_table(path, gapped, encoding=encoding) as again:
-                for name in gapped:
-                    restore_labels(table, again.df[name])
-        yield table
+    tidy_names(table, exact)
+    if INDEX not in exact:
+        drop_saved_index(table.df)
+    refuse_totals(table)
+    if table.separator is None:
+        _spell_typed_columns(table.df, exact, types)
+    return table
+
+
+def _from_cells(cells: Cells, exact: Collection[str], types: Types, labels: Sequence[str]) -> Table:
+    if types != "inferred" or not cells.columns.num_rows:
+        return Table(cells.path, cells.columns.to_pandas(), cells.place, cells.separator)
+    table = Table(cells.path, infer_types(cells.columns, exact), cells.place, cells.separator)
+    read_local_numbers(table, cells.columns, exact)
+    for name in labels:
+        if name in table.df:
+            restore_labels(table, name, cells.columns[name])
+    return table
+
+
+def _spell_typed_columns(df: pd.DataFrame, exact: Collection[str], types: Types) -> None:
+    for name in df.columns:
+        if types == "text":
+            df[name] = column_text(df[name])
+        elif name in exact:
+            df[name] = as_ids(df[name])
+
+
+def _read_arrow(contents: Contents, exact: Collection[str], types: Types) -> Table:
+    try:
+        stored = _read_batches(contents)
+        df = stored.to_pandas()
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise UsageError(f"{contents.path} is damaged, or is not a {contents.format} file: {error}") from None
+    index_is_data = any(name is not None and name not in df.columns for name in df.index.names)
+    df = df.reset_index(drop=not index_is_data)
+    for name, column in zip(stored.column_names, stored.columns, strict=True):
+        keeps_digits = name in df and (types != "inferred" or name in exact)
+        if keeps_digits and column.null_count and pa.types.is_integer(column.type):
+            df[name] = pd.array(column.to_pylist())  # as floats, long integers would be rounded
+    return Table(contents.path, df)
+
+
+def _read_batches(contents: Contents) -> pa.Table:
+    """A few bytes of Parquet or Feather can stand for billions of cells, so their size is checked as they come."""
+    from pyarrow import dataset  # slow to import
+
+    file_format = dataset.ParquetFileFormat() if contents.format == "parquet" else dataset.IpcFileFormat()
+    file = file_format.make_fragment(contents.data)
+    schema = file.physical_schema
+    rows = file.count_rows()
+    CELLS_LIMIT.check(contents.path, rows * sum(map(_least_bytes, schema.types)))
+    batch_rows = _BATCH_ROWS
+    if any(map(pa.types.is_dictionary, schema.types)):  # each batch would get its own copy of the categories
+        batch_rows = max(rows, 1)
+    batches = []
+    size = 0
+    for batch in file.to_batches(batch_size=batch_rows, batch_readahead=1):
+        batches.append(batch)
+        size += batch.nbytes
+        CELLS_LIMIT.check(contents.path, size)
+    return pa.Table.from_batches(batches, schema)
+
+
+def _least_bytes(kind: pa.DataType) -> int:
+    """What a cell takes in pandas, where a text or a list is at least a pointer."""
+    try:
+        return max(1, kind.bit_width // 8)
+    except ValueError:
+        return 8
+
+
+def _read_json_lines(contents: Contents, exact: Collection[str], types: Types) -> Table:
+    """By json, since pandas.read_json fails on long integers and respells an id such as 1e3."""
+    objects = []
+    line_numbers = []
+    for number, line in enumerate(contents.lines(), 1):
+        if not line.strip():
+            continue
+        found = _parse_object(line, f"{contents.path}, line {number}")
+        spelled = found if types == "text" else exact
+        floats = [name for name in spelled if isinstance(found.get(name), float)]
+        if floats:
+            texts = json.loads(line, parse_float=str)
+            found |= {name: texts[name] for name in floats}
+        objects.append(found)
+        line_numbers.append(number)
+
+    names = dict.fromkeys(name for found in objects for name in found)
+    CELLS_LIMIT.check(contents.path, 8 * len(objects) * len(names))
+    columns = {}
+    for name in names:
+        cells = [found.get(name) for found in objects]
+        if types == "inferred" and name not in exact:
+            columns[name] = pd.Series(cells)
+        else:
+            columns[name] = pd.Series(cells, dtype=object)
+    return Table(contents.path, pd.DataFrame(columns), lambda row: f"line {line_numbers[row]}")
+
+
+def _parse_object(line: str, place: str) -> dict[str, Any]:
+    try:
+        found = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{place}: not a whole JSON object ({getattr(error, 'msg', error)}).") from None
+    if not isinstance(found, dict):
+        raise UsageError(f"{place}: JSON Lines needs one object, {{...}}, a line.")
+    if _ESCAPED_SURROGATE.search(line) and _SURROGATE.search(json.dumps(found, ensure_ascii=False)):
+        raise UsageError(f"{place}: a text holds half of a character, such as \\ud83d.")
+    return found

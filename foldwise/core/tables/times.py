@@ -6,13 +6,15 @@ import warnings
 import pandas as pd
 
 from foldwise.core.errors import UsageError
-from foldwise.core.tables.columns import column_text
+from foldwise.core.tables.values import column_text
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 _THREE_NUMBERS = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)(.*)")
 # Without this, "May" or "10:30" would be completed from today's date.
 _NAMES_A_YEAR = re.compile(r"\d{4}|\d{1,2}[ -][A-Za-z]{3,}[ -]\d{2}")
+# The lenient parser would fix 2024-31-01 by swapping month and day.
+_MONTH_PAST_12 = r"\d{4}\D(1[3-9]|[2-9]\d)\D"
 
 
 def parse_times(series: pd.Series, date_order: str | None = None) -> pd.Series:
@@ -22,40 +24,54 @@ def parse_times(series: pd.Series, date_order: str | None = None) -> pd.Series:
     """
     if date_order not in (None, *DATE_ORDERS):
         raise UsageError(f"The date order must be one of {', '.join(DATE_ORDERS)}, not {date_order!r}.")
-    missing = series.isna() if series.dtype.kind in "iufMm" else column_text(series).str.strip() == ""
-    if missing.any():
-        raise UsageError(f"{series.name} has no time in row {missing.argmax() + 1}.")
-    if series.dtype.kind in "iufm":
+    if series.dtype.kind in "iufMm":
+        _refuse_missing(series.isna())
+        if series.dtype.kind == "M":
+            return pd.to_datetime(series, utc=True)
         return series
-    if series.dtype.kind == "M":
-        return pd.to_datetime(series, utc=True)
 
-    codes, distinct = pd.factorize(column_text(series).str.strip())
+    cells = column_text(series).str.strip().rename(series.name)
+    _refuse_missing(cells == "")
+    codes, distinct = pd.factorize(cells)
     texts = pd.Series(distinct)
     times = pd.to_numeric(texts, errors="coerce")
     if times.isna().any():
-        readings = {order: _read(texts, order) for order in ([date_order] if date_order else _likely_orders(texts))}
-        times = min(readings.values(), key=lambda reading: reading.isna().sum())
-        if times.isna().any():
-            at = times.isna().argmax()
-            raise UsageError(
-                f"{series.name} has {texts[at]!r} in row {(codes == at).argmax() + 1}, which is not a date like the "
-                "others. Write dates as 2024-01-31."
-            )
-        whole = {order: reading for order, reading in readings.items() if reading.notna().all()}
-        for reading in whole.values():
-            if (differs := reading != times).any():
-                at = differs.argmax()
-                raise UsageError(
-                    f"{series.name} has {texts[at]!r} in row {(codes == at).argmax() + 1}, which may be "
-                    f"{times[at]:%d %B %Y} or {reading[at]:%d %B %Y}. Say which with --date-order {' or '.join(whole)}."
-                )
+        times = _parse_dates(cells, texts, date_order)
     return times.take(codes).set_axis(series.index).rename(series.name)
 
 
+def _refuse_missing(missing: pd.Series) -> None:
+    if missing.any():
+        raise UsageError(f"{missing.name} has no time in row {missing.argmax() + 1}.")
+
+
+def _parse_dates(cells: pd.Series, texts: pd.Series, date_order: str | None) -> pd.Series:
+    """`texts` are the different `cells`. Every order that reads them all must give the same times."""
+    orders = (date_order,) if date_order else _likely_orders(texts)
+    readings = {order: _read(texts, order) for order in orders}
+    times = min(readings.values(), key=lambda reading: reading.isna().sum())
+    if times.isna().any():
+        cell = _describe(cells, texts[times.isna().argmax()])
+        raise UsageError(f"{cell}, which is not a date like the others. Write dates as 2024-01-31.")
+    whole = {order: reading for order, reading in readings.items() if reading.notna().all()}
+    for reading in whole.values():
+        differs = reading != times
+        if differs.any():
+            at = differs.argmax()
+            raise UsageError(
+                f"{_describe(cells, texts[at])}, which may be {times[at]:%d %B %Y} or {reading[at]:%d %B %Y}. "
+                f"Say which with --date-order {' or '.join(whole)}."
+            )
+    return times
+
+
+def _describe(cells: pd.Series, text: str) -> str:
+    return f"{cells.name} has {text!r} in row {(cells == text).argmax() + 1}"
+
+
 def _likely_orders(texts: pd.Series) -> tuple[str, ...]:
-    found = [match for text in texts if (match := _THREE_NUMBERS.match(text))]
-    if all(match[2] == "." and len(match[4]) == 4 for match in found):  # 01.02.2024 is nowhere month-first
+    matches = filter(None, map(_THREE_NUMBERS.match, texts))
+    if all(match[2] == "." and len(match[4]) == 4 for match in matches):  # 01.02.2024 is nowhere month-first
         return ("dmy",)
     return DATE_ORDERS
 
@@ -65,8 +81,8 @@ def _read(texts: pd.Series, order: str) -> pd.Series:
     times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
     if times.notna().all():
         return times
-    # The lenient parser would mend 2024-31-01 by swapping month and day.
-    texts = texts.where(texts.map(_NAMES_A_YEAR.search).notna() & ~texts.str.match(r"\d{4}\D(1[3-9]|[2-9]\d)\D"))
+    names_a_year = texts.map(_NAMES_A_YEAR.search).notna()
+    texts = texts.where(names_a_year & ~texts.str.match(_MONTH_PAST_12))
     with warnings.catch_warnings(action="ignore"):
         return pd.to_datetime(texts, format="mixed", utc=True, errors="coerce")
 
@@ -76,5 +92,11 @@ def _year_first(text: str, order: str) -> str:
     if not match:
         return text
     parts = dict(zip(order, map(int, match.group(1, 3, 4)), strict=True))
-    year = parts["y"] + (0 if parts["y"] > 99 else 2000 if parts["y"] < 69 else 1900)
-    return f"{year}-{parts['m']:02}-{parts['d']:02}{match[5]}" if parts["d"] <= 31 else ""
+    if parts["d"] > 31:
+        return ""
+    year = parts["y"]
+    if year < 69:
+        year += 2000
+    elif year < 100:
+        year += 1900
+    return f"{year}-{parts['m']:02}-{parts['d']:02}{match[5]}"

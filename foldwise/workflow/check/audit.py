@@ -11,8 +11,7 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.tables import read_table
-from foldwise.core.tables.columns import column_text, is_continuous
+from foldwise.core.tables import column_text, is_continuous, read_table
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What holds for the columns of every format: ids as spelled, folds as integers, and no saved index."""
+"""What holds for the values of every format: ids as spelled, folds as integers, no saved index and no totals."""
 
 import json
 import re
@@ -11,27 +11,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables.layout import INDEX
 
-PLAIN_INT = re.compile(r"0|-?[1-9][0-9]{0,18}")
 # pandas takes these for missing values, but they name classes too: no disorder, North America.
 _CLASS_OR_GAP = ("None", "NA", "N/A", "n/a")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt")
 
-_warn_once = cache(warn)  # a run reads its table several times
+_warn_once = cache(warn)  # a run reads its tables several times
 
 
 @dataclass
 class Table:
-    """A file's rows, while the file is open."""
+    """A file's rows, and where they stand in it."""
 
     path: Path
     df: pd.DataFrame
     place: Callable[[int], str] = lambda row: f"row {row + 1}"
-    separator: str = ","
-    is_text: bool = False  # the file has no types of its own
+    separator: str | None = None  # None if the format has types of its own
 
     def error(self, row: int, cause: str) -> UsageError:
         return UsageError(f"{self.path}, {self.place(row)}: {cause}")
@@ -50,7 +50,9 @@ def is_text(column: pd.Series) -> bool:
 
 def is_continuous(column: pd.Series) -> bool:
     """Amounts, not classes: many different numbers, not all of them whole."""
-    return column.dtype.kind == "f" and column.nunique() > 20 and bool((column.dropna() % 1 != 0).any())
+    if column.dtype.kind != "f" or column.nunique() <= 20:
+        return False
+    return bool((column.dropna() % 1 != 0).any())
 
 
 def cell_text(cell: Any) -> str:
@@ -67,7 +69,9 @@ def cell_text(cell: Any) -> str:
 
 
 def to_json(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else cell_text(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return cell_text(value)
 
 
 def column_text(column: pd.Series) -> pd.Series:
@@ -76,36 +80,53 @@ def column_text(column: pd.Series) -> pd.Series:
     return pd.Series([cell_text(cell) for cell in column], index=column.index, dtype=str)
 
 
+def plain_integers(cells: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
+    """The texts as int64, if that loses nothing of their spelling, as it would of 007 or +7."""
+    try:
+        cells[:10].cast(pa.int64())  # a cast is slow to fail on many cells
+        integers = cells.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    if not integers.cast(cells.type).equals(cells):
+        return None
+    return integers.to_numpy()
+
+
 def as_ids(column: pd.Series) -> pd.Series:
     """int64 if that loses nothing of the spelling, else strings."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i":
-        return column.astype("int64")
-    if not all(map(PLAIN_INT.fullmatch, map(str, column))):
+    if column.dtype == "int64":
         return column
-    try:
-        return column.astype("int64")
-    except OverflowError:
-        return column
+    texts = column_text(column)
+    integers = plain_integers(pa.array(texts, pa.large_string()))
+    if integers is None:
+        return texts
+    return pd.Series(integers, column.index, copy=True)
 
 
 def tidy_names(table: Table, exact: Collection[str]) -> None:
-    df = table.df
-    names = [str(name).strip() for name in df.columns]
-    names = ["fold" if name.lower() == "fold" and name not in exact else name for name in names]
-    if len(set(names)) < len(names):
-        doubled = (repr(old) for old, new in zip(df.columns, names, strict=True) if names.count(new) > 1)
-        raise UsageError(f"{table.path} has columns that cannot be told apart: {first_few(doubled)}. Rename one.")
-    df.columns = names
-    unnamed = INDEX in names and INDEX not in exact and len(names) > 1
-    if unnamed and (as_ids(df[INDEX]).dtype == "int64" or df[INDEX].eq("").all()):
+    """Strip the names, and spell `fold` in lower case."""
+    names = []
+    for column in table.df.columns:
+        name = str(column).strip()
+        if name.lower() == "fold" and name not in exact:
+            name = "fold"
+        names.append(name)
+    doubled = table.df.columns[pd.Index(names).duplicated(keep=False)]
+    if len(doubled):
+        listed = first_few(map(repr, doubled))
+        raise UsageError(f"{table.path} has columns that cannot be told apart: {listed}. Rename one.")
+    table.df.columns = names
+
+
+def drop_saved_index(df: pd.DataFrame) -> None:
+    if INDEX not in df or df.shape[1] == 1:
+        return
+    if as_ids(df[INDEX]).dtype == "int64" or df[INDEX].eq("").all():
         del df[INDEX]
 
 
-def are_folds(column: pd.Series) -> bool:
-    return column.dtype == "int64" and column.min() >= -1 and column.max() <= 2**31
-
-
-def as_folds(table: Table) -> pd.Series:
+def convert_folds(table: Table) -> None:
+    """Make the fold column int64, or name the cell that is no fold."""
     column = table.df["fold"]
     folds = column
     if column.dtype not in ("int64", "float64"):
@@ -116,27 +137,31 @@ def as_folds(table: Table) -> pd.Series:
     if wrong.any():
         row = first_row(wrong)
         found = cell_text(column[row])
+        shown = repr(found) if found else "missing"
         raise table.error(
-            row,
-            f"the fold is {repr(found) if found else 'missing'}. "
-            "Folds are whole numbers from 0, or -1 for rows that are only trained on.",
+            row, f"the fold is {shown}. Folds are whole numbers from 0, or -1 for rows that are only trained on."
         )
-    return folds.astype("int64")
+    if column.dtype != "int64":
+        table.df["fold"] = folds.astype("int64")
 
 
-def restore_labels(table: Table, spelled: pd.Series) -> None:
-    """Put back the classes that were read as missing. `spelled` is that column as the file has it."""
-    name, named = spelled.name, spelled.isin(_CLASS_OR_GAP)
-    if named.any():
-        table.df[name] = table.df[name].mask(named, spelled)
-        row = first_row(named)
+def restore_labels(table: Table, name: str, cells: pa.ChunkedArray) -> None:
+    """In a column of words, put back the classes that were read as missing. `cells` are as the file has them."""
+    column = table.df[name]
+    if pd.api.types.infer_dtype(column) != "string" or not column.hasnans:
+        return
+    spelled = cells.to_pandas()
+    is_class = spelled.isin(_CLASS_OR_GAP)
+    if is_class.any():
+        table.df[name] = column.mask(is_class, spelled)
+        row = first_row(is_class)
         table.warn(row, f"{spelled[row]!r} in {name} is taken as a class. If the label is missing, empty the cell.")
 
 
 def refuse_totals(table: Table) -> None:
     """A spreadsheet's last row of sums would be trained on, or submitted."""
     df = table.df
-    if len(df) < 3 or not re.fullmatch(r"(grand )?totals?:?|sum|summe|gesamt", str(df.iat[-1, 0]).strip().lower()):
+    if len(df) < 3 or not _TOTAL.fullmatch(str(df.iat[-1, 0]).strip().lower()):
         return
     for name in df.columns[1:]:
         numbers = pd.to_numeric(column_text(df[name]), errors="coerce")
