@@ -218,11 +218,3 @@ def _last_line_end(file: Any, size: int) -> int:
 def setup_neptune(cfg: Any) -> RunLog:
     """For code that sets `cfg.neptune_run` itself. The run opens its log, and `trackers` decides who else sees it."""
     return getattr(cfg, "neptune_run", None) or RunLog(None)
-
-
-def read_log(path: str | Path) -> Iterator[dict[str, Any]]:
-    """The log's lines, less a last one that is still being written."""
-    with open(path, "rb") as file:
-        for line in file:
-            with suppress(ValueError):
-                yield json.loads(line)

@@ -1,7 +1,6 @@
 """Cross-validation: train folds x seeds as jobs, then sum them up."""
 
 import copy
-import json
 import sys
 import time
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from foldwise.config.prepare import prepare_data
 from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError, Stopped, UsageError, first_few
 from foldwise.predictions.truth import Truth
+from foldwise.store.log_reader import read_tail
 from foldwise.store.plan import Found, Wanted, is_current
 from foldwise.store.run_folder import RunFolder, fold_name
 from foldwise.store.runs import runs_in
@@ -182,12 +182,11 @@ class _RunJob(Job):
         """From 0 to 1, by the last lines of the run's log."""
         if not self.running:
             return float(self.done)
-        with suppress(OSError), self.files.log.open("rb") as file:
-            file.seek(max(0, self.files.log.stat().st_size - 8192))
-            for text in reversed(file.read().splitlines()):
-                with suppress(ValueError, KeyError, TypeError, ZeroDivisionError):
-                    line, cfg = json.loads(text), self.cfg
-                    return min(1, line["step"] / cfg.max_steps if cfg.max_steps else line["epoch"] / cfg.epochs)
+        for line in reversed(read_tail(self.files.log)):
+            if self.cfg.max_steps:
+                return min(1, line["step"] / self.cfg.max_steps)
+            if self.cfg.epochs and isinstance(line.get("epoch"), int | float):
+                return min(1, line["epoch"] / self.cfg.epochs)
         return 0.0
 
 

@@ -15,7 +15,8 @@ from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import read_table, write_table
 from foldwise.predictions.splits import read_tables
 from foldwise.predictions.truth import Truth
-from foldwise.store.log import read_log
+from foldwise.store.log_keys import FINAL
+from foldwise.store.log_reader import read_log
 from foldwise.store.run_folder import RunFolder, fold_name
 from foldwise.store.sources import read_source, scoring_sources, submission_sources
 from foldwise.workflow.check.audit import Finding, audit_tables
@@ -126,9 +127,9 @@ def _stages(cfg: Config, run: RunFolder) -> Iterator[tuple[str, str]]:
     if cfg.train_val:
         names = figures(f"{cfg.pre_train_val}_")
         yield "train_val", evaluated("train_val", names) if names else "skipped: no epoch ended"
-    validated = figures("final_") or run.outputs("val").exists()
+    validated = figures(FINAL) or run.outputs("val").exists()
     why_not = "there is no fold and no val_df" if cfg.val else "val is off"
-    yield "validation", evaluated("val", figures("final_")) if validated else f"skipped: {why_not}"
+    yield "validation", evaluated("val", figures(FINAL)) if validated else f"skipped: {why_not}"
     why_not = "test is off" if cfg.test_df else "there is no test_df"
     yield "test", evaluated("test", list(result.test)) if cfg.test else f"skipped: {why_not}"
     if run.submission.exists():

@@ -9,6 +9,7 @@ from foldwise.core.errors import UsageError
 from foldwise.core.files import read_json
 from foldwise.store.curves import Curve, read_curves, thin
 from foldwise.store.log import PHASES
+from foldwise.store.log_keys import NOT_CURVES, RESULT_PREFIXES, TIME
 from foldwise.store.runs import StoredRun
 from foldwise.workflow.report.leaderboard import Entry
 from foldwise.workflow.report.values import number, numbers
@@ -17,7 +18,7 @@ _NUMBERS_ON_A_PAGE = 480_000  # about 3.5 MB, shared among the runs
 _FEWEST_POINTS, _MOST_POINTS, _MOST_CURVES = 20, 2000, 60
 _PEAKS = ("effective_batch_size", "trainable_parameters", "peak_memory_mb", "peak_gpu_memory_mb")
 _TIMES_AS_CURVES = ("time/samples_per_second", "time/peak_memory_mb", "time/gpu_utilisation")
-_NO_CURVES = ("epoch", "curr_step", "batch_weight")
+_NO_CURVES = ("epoch", *NOT_CURVES)
 
 
 def describe_runs(entries: list[Entry]) -> list[dict[str, Any]]:
@@ -78,7 +79,7 @@ def _thinned(curves: dict[str, Curve], allowance: int) -> list[dict[str, Any]]:
     keys = [
         key
         for key in curves
-        if key in _TIMES_AS_CURVES or not (key in _NO_CURVES or key.startswith(("time/", "final_", "test_")))
+        if key in _TIMES_AS_CURVES or not (key in _NO_CURVES or key.startswith((TIME, *RESULT_PREFIXES)))
     ]
     keys = sorted(keys, key=lambda key: key not in ("loss", "lr", "val_loss", "val_score"))[:_MOST_CURVES]
     thinned = []
@@ -96,7 +97,7 @@ def _times(curves: dict[str, Curve]) -> dict[str, Any] | None:
     if "time/samples" not in curves:
         return None
     steps = np.unique(curves["time/samples"].steps)
-    periods = {key.removeprefix("time/"): curve.at(steps) for key, curve in curves.items() if key.startswith("time/")}
+    periods = {key.removeprefix(TIME): curve.at(steps) for key, curve in curves.items() if key.startswith(TIME)}
     times = {key: number(np.nansum(periods[key]), 12) for key in (*PHASES, "samples")}
     times |= {key: number(np.nanmax(periods[key]), 12) for key in _PEAKS if key in periods}
     if "gpu_utilisation" in periods:

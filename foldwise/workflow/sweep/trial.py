@@ -1,15 +1,14 @@
 """One trial of a sweep: an ordinary run for each fold, watched through its log."""
 
-import json
 import math
 import signal
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from foldwise.core.console import warn
 from foldwise.core.errors import Stopped, UploadIncomplete, UsageError, did_you_mean
+from foldwise.store.log_reader import LogFollower
 from foldwise.store.records import Result
 from foldwise.store.run_folder import RunFolder, fold_name
 from foldwise.workflow.jobs.devices import Slot
@@ -39,7 +38,7 @@ class TrialRun:
         self._results: list[list[float]] = []  # the objectives of each finished fold
         self._started = self._pruned = False
         self._evaluated: set[int] = set()
-        self._read = 0
+        self._log = LogFollower(self._files.log)
 
     @property
     def values(self) -> list[float]:
@@ -74,11 +73,12 @@ class TrialRun:
             lock.release()
             self.job.overrides["fold"] = self._folds[len(self._results)]
             self.job.start(self._slot)
-            self._started, self._evaluated, self._read = True, set(), 0
+            self._started, self._evaluated = True, set()
+            self._log = LogFollower(self._files.log)
 
     def _report(self) -> None:
         key = f"val_{self._objectives[0].removeprefix('val_')}"
-        for line in self._new_lines(f'"{key}"'):
+        for line in self._log.new_lines():
             if key in line and line["step"] not in self._evaluated and not self._pruned:
                 so_far = [result[0] for result in self._results] + [math.nan if line[key] is None else line[key]]
                 step = len(self._results) * _STEPS_OF_A_FOLD + len(self._evaluated)
@@ -86,17 +86,6 @@ class TrialRun:
                 self._pruned = self._hopeless(step, sum(so_far) / len(so_far))
                 if self._pruned:
                     self.job.send(signal.SIGTERM)
-
-    def _new_lines(self, holding: str) -> list[dict[str, Any]]:
-        lines = []
-        with suppress(FileNotFoundError), self._files.log.open("rb") as log:
-            self._read = log.seek(min(self._read, log.seek(0, 2)))  # a resumed run cuts its log back
-            for line in log:
-                self._read += len(line) if line.endswith(b"\n") else 0
-                if holding.encode() in line:
-                    with suppress(ValueError):
-                        lines.append(json.loads(line))
-        return lines
 
     def _finish_fold(self, status: int) -> None:
         if status:
