@@ -12,8 +12,8 @@ class TemplateHook(BuildHookInterface):
         if version == "editable":
             return
         template = tomllib.loads((Path(self.root) / "foldwise" / "recipes.toml").read_text(encoding="utf-8"))
-        for name in [
-            *template["common"],
-            *(name for recipe in template["recipes"].values() for name in recipe["files"]),
-        ]:
+        names = set(template["common"])
+        for recipe in template["recipes"].values():
+            names.update(recipe["files"])
+        for name in sorted(names):
             build_data["force_include"][name] = f"foldwise/template/{name}"

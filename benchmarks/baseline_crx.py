@@ -24,7 +24,8 @@ def main() -> None:
     counts = kmers.fit_transform(table["sequence"]) + kmers.transform(other_strand)
     for target in ("rho_log2", "polylinker_log2"):
         known = table[target].notna().to_numpy()
-        truth, folds = table[target][known], PredefinedSplit(table["fold"][known])
+        truth = table[target][known]
+        folds = PredefinedSplit(table["fold"][known])
         predicted = cross_val_predict(Ridge(alpha=8000), counts[known], truth, cv=folds)
         print(f"{target}: Spearman {spearmanr(predicted, truth).statistic:.3f}")
 

@@ -12,42 +12,53 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from foldwise.config.loading import load_config
+from foldwise import Config, load_config, read_tables
 from foldwise.config.prepare import prepare_data
-from foldwise.predictions.splits import read_tables
 
 GRID = {"floor": [0, 1.2, 1.6, 2.2], "link": [1, 1.5], "split": [0, 2, 2.5, 3, 3.5, 4], "power": [0, 0.3, 0.6, 1]}
 MIN_KEV = [2, 4]
+MIN_PRECISIONS = [0.9, 0.95, 0.98, 0.99, 0.995]
 RECALL_SLACK = 0.02
 
 
 def main() -> None:
     cfg = load_config()  # puts the plug-ins on the path
-    from centroid_electrons import centroids
     from ds_electrons import CustomDataset
-    from matching_electrons import matched_distances
+    from pp_parts.electrons_centroid import centroids
 
     prepare_data(cfg)
-    dataset = CustomDataset(read_tables(cfg).val, cfg, mode="val")
-    frames = [[frame[key].numpy() for key in ("pixels", "charge", "points")] for frame in dataset]
-    truth = [points for _, _, points in frames]
-    radius = max(cfg.distances_um) / cfg.pixel_um
+    frames = list(CustomDataset(read_tables(cfg).val, cfg, mode="val"))
+    truth = [frame["points"].numpy() for frame in frames]
 
     rows = []
     for values in tqdm(list(product(*GRID.values())), disable=None):
         settings = dict(zip(GRID, values, strict=True))
-        clusters = [centroids(pixels, charge, **settings) for pixels, charge, _ in frames]
-        for least in MIN_KEV:
-            found = [points[total >= least] for points, total in clusters]
-            errors = np.concatenate([matched_distances(*pair, radius) for pair in zip(found, truth, strict=True)])
-            precision, recall = (len(errors) / max(sum(map(len, points)), 1) for points in (found, truth))
-            figures = {"error_um": errors.mean() * cfg.pixel_um, "precision": precision, "recall": recall}
-            rows.append(settings | {"centroid_min_kev": least} | figures)
+        clusters = [centroids(frame["pixels"].numpy(), frame["charge"].numpy(), **settings) for frame in frames]
+        for min_kev in MIN_KEV:
+            found = [points[total >= min_kev] for points, total in clusters]
+            rows.append({**settings, "centroid_min_kev": min_kev, **score(cfg, found, truth)})
 
     table = pd.DataFrame(rows).sort_values("error_um")
     table = table[table["recall"] >= table["recall"].max() - RECALL_SLACK]
-    best = {least: table[table["precision"] >= least].head(1) for least in (0.9, 0.95, 0.98, 0.99, 0.995)}
+    best = {least: table[table["precision"] >= least].head(1) for least in MIN_PRECISIONS}
     print(pd.concat(best, names=["least precision", None]).droplevel(1).round(4).to_string())
+
+
+def score(cfg: Config, found: list[np.ndarray], truth: list[np.ndarray]) -> dict[str, float]:
+    """`found` and `truth` have the points of each frame."""
+    from metric_parts.electrons_matching import matched_distances
+
+    radius = max(cfg.distances_um) / cfg.pixel_um
+    errors = []
+    for found_points, true_points in zip(found, truth, strict=True):
+        errors.extend(matched_distances(found_points, true_points, radius))
+    n_found = sum(len(points) for points in found)
+    n_true = sum(len(points) for points in truth)
+    return {
+        "error_um": np.mean(errors) * cfg.pixel_um,
+        "precision": len(errors) / max(n_found, 1),
+        "recall": len(errors) / max(n_true, 1),
+    }
 
 
 if __name__ == "__main__":

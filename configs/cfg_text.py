@@ -28,7 +28,8 @@ cfg.awp = False
 cfg.adv_lr = 2e-3
 cfg.adv_start_epoch = 3
 
-cfg.task = "classification"  # or "multilabel", or "regression"
+cfg.task = "multiclass"  # one column of classes; or "multilabel" or "regression", with a column for each target
+cfg.classes = None  # those of the training table if unset
 cfg.text_cols = ["text"]  # two columns make a pair
 cfg.max_length = 128
 cfg.backbone = "sentence-transformers/all-MiniLM-L6-v2"  # a name on the Hub, or a folder

@@ -7,9 +7,9 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 import foldwise as fw
-from class_labels import class_numbers, find_classes
-from genes_cells import load_genes
-from h5ad_cells import expression, matrix_and_genes, open_h5ad
+from ds_parts.cells_genes import Genes, load_genes
+from ds_parts.cells_h5ad import expression, matrix_and_genes, open_h5ad
+from ds_parts.targets import class_indices, find_classes
 
 
 class CustomDataset(Dataset):
@@ -20,21 +20,22 @@ class CustomDataset(Dataset):
             raise fw.UsageError(f"The {mode} table needs a column {cfg.id_col} with the cells' names.")
         if not 0 <= cfg.gene_dropout < 1 or cfg.max_length < 3:
             raise fw.UsageError("gene_dropout must be from 0 to below 1, and max_length at least 3.")
-        self.df, self.aug = df, aug
+        self.df = df
+        self.aug = aug
         self.gene_dropout = cfg.gene_dropout if mode == "train" else 0
         self.classes = find_classes(cfg)
-        self.targets = class_numbers(df, self.classes)
+        self.targets = class_indices(df, self.classes)
 
         genes = load_genes(cfg)
-        self.tokens = genes["tokens"]
-        self.first, self.last = ([self.tokens[name]] if name in self.tokens else [] for name in ("<cls>", "<eos>"))
-        limit = cfg.max_length - len(self.first + self.last)
-        files = df["h5ad"] if "h5ad" in df else pd.Series((mode == "test" and cfg.test_h5ad) or cfg.h5ad, df.index)
-        if files.isna().any():
-            raise fw.UsageError(f"The {mode} table needs a column h5ad that names each cell's file.")
+        self.tokens = genes.tokens
+        self.prefix = genes.special("<cls>")
+        self.suffix = genes.special("<eos>")
+        limit = cfg.max_length - len(self.prefix) - len(self.suffix)
+        files = h5ad_files(df, cfg, mode)
         ranked: dict[int, np.ndarray] = {}
         for path, rows in files.groupby(files).indices.items():
-            ranked.update(zip(rows, rank_genes(cfg, path, df[cfg.id_col].iloc[rows], genes, limit), strict=True))
+            cells = rank_genes(cfg, path, df[cfg.id_col].iloc[rows], genes, limit)
+            ranked.update(zip(rows, cells, strict=True))
         self.cells = [ranked[row] for row in range(len(df))]
         self.lengths = [len(cell) for cell in self.cells]
 
@@ -47,32 +48,52 @@ class CustomDataset(Dataset):
             genes = genes[np.random.random(len(genes)) >= self.gene_dropout]
         if self.aug:
             genes = self.aug(genes.copy())
-        tokens = [*self.first, *genes.tolist(), *self.last] or [self.tokens.get("<pad>", 0)]
-        return {"input_ids": torch.tensor(tokens), "target": self.targets[index]}
+        tokens = [*self.prefix, *genes.tolist(), *self.suffix]
+        if not tokens:
+            tokens = [self.tokens.get("<pad>", 0)]
+        return {"input_ids": torch.tensor(tokens), "target": torch.tensor(self.targets[index])}
 
 
-def rank_genes(cfg: fw.Config, path: str, ids: pd.Series, genes: dict[str, Any], limit: int) -> list[np.ndarray]:
+def h5ad_files(df: pd.DataFrame, cfg: fw.Config, mode: str) -> pd.Series:
+    """Each cell's file."""
+    if "h5ad" in df:
+        files = df["h5ad"]
+    elif mode == "test" and cfg.test_h5ad:
+        files = pd.Series(cfg.test_h5ad, df.index)
+    else:
+        files = pd.Series(cfg.h5ad, df.index)
+    if files.isna().any():
+        raise fw.UsageError(f"The {mode} table needs a column h5ad that names each cell's file.")
+    return files
+
+
+def rank_genes(cfg: fw.Config, path: str, ids: pd.Series, genes: Genes, limit: int) -> list[np.ndarray]:
     """For each cell, the tokens of its genes with a value above zero, the highest first."""
     with open_h5ad(path) as cells:
         rows = cells.obs_names.get_indexer(ids.astype(str))
         if (rows < 0).any():
             raise fw.UsageError(f"{path} has no cell {ids[rows < 0].iloc[0]}. Is the table from another file?")
         matrix, names = matrix_and_genes(cells, cfg)
-        tokens = names.map(genes["tokens"]).to_numpy(float)
-        medians = names.map(genes["medians"]).to_numpy(float) if cfg.normalize else np.ones(len(names))
+        tokens = names.map(genes.tokens).to_numpy(float)
+        medians = np.ones(len(names))
+        if cfg.normalize:
+            medians = names.map(genes.medians).to_numpy(float)
+
         known = np.flatnonzero(~np.isnan(tokens) & (medians > 0))
         if not len(known):
             raise fw.UsageError(
-                f"No gene of {path}, such as {names[0]}, is among the known ones, such as {list(genes['tokens'])[-1]}. "
+                f"No gene of {path}, such as {names[0]}, is among the known ones, such as {list(genes.tokens)[-1]}. "
                 "Set gene_col to the column of var that names them so."
             )
         known = known[tokens[known].argsort(kind="stable")]  # ties then fall alike in any order of columns
-        tokens, medians = tokens[known].astype("int32"), medians[known]
+        known_tokens = tokens[known].astype("int32")
+
         ranked = []
         for block in expression(matrix, rows, cfg.normalize):
-            for values in block[:, known] / medians:
+            for values in block[:, known] / medians[known]:
                 expressed = np.flatnonzero(values > 0)
-                ranked.append(tokens[expressed[np.argsort(-values[expressed], kind="stable")[:limit]]])
+                highest_first = expressed[np.argsort(-values[expressed], kind="stable")]
+                ranked.append(known_tokens[highest_first[:limit]])
         return ranked
 
 
@@ -82,4 +103,5 @@ def collate(items: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
     return {"input_ids": tokens.clamp(min=0), "attention_mask": (tokens >= 0).long(), "target": target}
 
 
-tr_collate_fn = val_collate_fn = collate
+tr_collate_fn = collate
+val_collate_fn = collate

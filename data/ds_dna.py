@@ -2,13 +2,14 @@ import functools
 import os
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch.utils.data import Dataset
 
 import foldwise as fw
-from numeric_targets import numeric_targets
-from sequences_dna import encode, preparation
+from ds_parts.dna_encoding import chunk_settings, encode
+from ds_parts.targets import numeric_targets
 
 ONE_HOT = torch.eye(4, 5)  # an unknown base is all zeros
 
@@ -17,14 +18,16 @@ class CustomDataset(Dataset):
     """Reads a table that prepare_dna wrote, or one with a sequence column. `aug` gets a (4, seq_len) tensor."""
 
     def __init__(self, df: pd.DataFrame, cfg: fw.Config, aug: Any = None, mode: str = "train") -> None:
-        self.df, self.aug = df, aug
-        self.flip = cfg.reverse_complement and mode == "train"
+        self.df = df
+        self.aug = aug
+        self.random_strand = cfg.reverse_complement and mode == "train"
         self.targets = numeric_targets(df, cfg, mode)
         self.codes = None
         if "sequence" in df:
             self.codes = encode(df.get(cfg.id_col, df.index), df["sequence"], cfg.seq_len)
         elif "chunk" in df and "row" in df:
-            self.chunks, self.rows = df["chunk"].to_numpy(), df["row"].to_numpy()
+            self.chunks = df["chunk"].to_numpy()
+            self.rows = df["row"].to_numpy()
             check_chunks(cfg, df["chunk"].unique(), mode)
         else:
             raise fw.UsageError(f"The {mode} table needs a column sequence, or the chunk and row of prepare_dna.")
@@ -38,26 +41,32 @@ class CustomDataset(Dataset):
         else:
             codes = self.codes[index]
         bases = ONE_HOT[:, torch.from_numpy(codes).long()]
-        if self.flip and torch.rand(()) < 0.5:
+        if self.random_strand and torch.rand(()) < 0.5:
             bases = bases.flip(0, 1)  # ACGT backwards is its complement
-        return {"input": self.aug(bases) if self.aug else bases, "target": self.targets[index]}
+        if self.aug:
+            bases = self.aug(bases)
+        return {"input": bases, "target": torch.tensor(self.targets[index])}
 
 
 @functools.lru_cache(maxsize=128)
 def open_chunk(path: str, process: int) -> Any:
     """Each process opens a chunk for itself, on first use: an HDF5 handle must not cross into a worker."""
-    return fw.import_extra("h5py", "dna").File(path, "r")["codes"]
+    h5py = fw.import_extra("h5py", "dna")
+    return h5py.File(path, "r")["codes"]
 
 
-def check_chunks(cfg: fw.Config, paths: Any, mode: str) -> None:
-    wanted = preparation(cfg) if mode == "train" and cfg.sequences else {"seq_len": str(cfg.seq_len)}
-    again = f"Delete {cfg.train_df} to prepare it again."
+def check_chunks(cfg: fw.Config, paths: np.ndarray, mode: str) -> None:
+    h5py = fw.import_extra("h5py", "dna")
+    wanted = {"seq_len": str(cfg.seq_len)}
+    if mode == "train" and cfg.sequences:
+        wanted = chunk_settings(cfg)
+    advice = f"Delete {cfg.train_df} to prepare it again."
     for path in paths:
         try:
-            with fw.import_extra("h5py", "dna").File(path, "r") as file:
+            with h5py.File(path, "r") as file:
                 found = dict(file["codes"].attrs)
         except OSError:
-            raise fw.UsageError(f"The chunk {path} is missing or damaged. {again}") from None
+            raise fw.UsageError(f"The chunk {path} is missing or damaged. {advice}") from None
         for key, value in wanted.items():
             if found[key] != value:
-                raise fw.UsageError(f"{key} is {value}, but {path} was prepared with {found[key]}. {again}")
+                raise fw.UsageError(f"{key} is {value}, but {path} was prepared with {found[key]}. {advice}")

@@ -1,39 +1,55 @@
 """Sparse detector frames, composed from simulated or recorded electrons. Endless in training."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset
 
 import foldwise as fw
-from simulate_electrons import Events, compose, simulate, sparsify
+from ds_parts.electrons_simulator import Events, compose, simulate, sparsify
+from ds_parts.streams import this_reader
 
 
 class CustomDataset(IterableDataset):
     def __init__(self, df: pd.DataFrame | None, cfg: fw.Config, aug: Any = None, mode: str = "train") -> None:
-        check(cfg, df, aug)
-        self.df, self.cfg, self.mode = df, cfg, mode
-        self.source = simulate if df is None else Recorded(df, cfg)
+        if aug is not None:
+            raise fw.UsageError("ds_electrons takes no augmentation object.")
+        check_settings(cfg, has_table=df is not None)
+        self.df = df
+        self.cfg = cfg
+        self.mode = mode
+        self.source: Callable[[int, fw.Config, np.random.Generator], Events] = simulate
+        if df is not None:
+            self.source = RecordedEvents(df, cfg)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        cfg, info = self.cfg, get_worker_info()
         if self.mode == "train":
-            for number in itertools.count():
-                yield self.frame(number, np.random.default_rng(np.random.randint(2**31, size=2)))
-        # Evaluation frames depend on their number alone, so every run is scored on the same ones.
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        count = cfg.test_frames if self.mode == "test" else cfg.val_frames
-        for number in range(worker * cfg.world_size + cfg.rank, count, workers * cfg.world_size):
-            yield self.frame(number, np.random.default_rng([number, self.mode == "test", 1]))
+            return self.training_frames()
+        return self.evaluation_frames()
+
+    def training_frames(self) -> Iterator[dict[str, Any]]:
+        for number in itertools.count():
+            seed = np.random.randint(2**31, size=2)
+            yield self.frame(number, np.random.default_rng(seed))
+
+    def evaluation_frames(self) -> Iterator[dict[str, Any]]:
+        """A frame depends on its number alone, so every run is scored on the same ones."""
+        is_test = self.mode == "test"
+        n_frames = self.cfg.test_frames if is_test else self.cfg.val_frames
+        reader, n_readers = this_reader(self.cfg)
+        for number in range(reader, n_frames, n_readers):
+            yield self.frame(number, np.random.default_rng([number, is_test, 1]))
 
     def frame(self, number: int, rng: np.random.Generator) -> dict[str, Any]:
         fewest, most = self.cfg.electrons
-        image, points = compose(self.source(int(rng.integers(fewest, most + 1)), self.cfg, rng), self.cfg, rng)
+        count = int(rng.integers(fewest, most + 1))
+        events = self.source(count, self.cfg, rng)
+        image, points = compose(events, self.cfg, rng)
         pixels, charge = sparsify(image, self.cfg)
         return {
             "frame": number,
@@ -43,49 +59,54 @@ class CustomDataset(IterableDataset):
         }
 
 
-class Recorded:
+class RecordedEvents:
     """Draws events, with replacement, from a table that prepare_electrons wrote."""
 
     def __init__(self, df: pd.DataFrame, cfg: fw.Config) -> None:
         if "file" not in df or not Path(df["file"].iloc[0]).is_file():
             raise fw.UsageError("An event table needs the HDF5 file that prepare_electrons names in its file column.")
-        with fw.import_extra("h5py", "electrons").File(df["file"].iloc[0]) as file:
-            source, self.pixels, self.charge = file.attrs["source"], file["pixels"][:], file["charge"][:]
+        h5py = fw.import_extra("h5py", "electrons")
+        with h5py.File(df["file"].iloc[0]) as file:
+            source = file.attrs["source"]
+            self.pixels = file["pixels"][:]
+            self.charge = file["charge"][:]
         if cfg.train and cfg.pixel_table and source != Path(cfg.pixel_table).name:
             raise fw.UsageError(f"{cfg.train_df} was made from {source}. Delete it to convert {cfg.pixel_table}.")
         self.points = df[["entry_y", "entry_x"]].to_numpy(float)
-        self.start, self.length = df["start"].to_numpy(), df["length"].to_numpy()
+        self.start = df["start"].to_numpy()
+        self.length = df["length"].to_numpy()
 
     def __call__(self, count: int, cfg: fw.Config, rng: np.random.Generator) -> Events:
         drawn = rng.integers(len(self.points), size=count)
         length = self.length[drawn]
         owner = np.arange(count).repeat(length)
-        rows = np.arange(len(owner)) + (self.start[drawn] - length.cumsum() + length)[owner]
+        pixels_before = length.cumsum() - length
+        place_in_event = np.arange(len(owner)) - pixels_before[owner]
+        rows = self.start[drawn][owner] + place_in_event
         return Events(self.points[drawn], self.pixels[rows], self.charge[rows], owner)
 
 
-def check(cfg: fw.Config, df: pd.DataFrame | None, aug: Any) -> None:
-    mistakes = {
-        "Set simulate or pixel_table, not both.": cfg.simulate and (cfg.pixel_table or df is not None),
-        "Recorded events need prepare = 'prepare_electrons', train_df, val_df and test_df.": (
-            not cfg.simulate and df is None
-        ),
-        "The training stream is endless: set max_steps.": cfg.train and not cfg.max_steps,
-        "electrons takes the fewest and the most in a frame, such as 100,200.": (
-            len(cfg.electrons) != 2 or not 0 <= cfg.electrons[0] <= cfg.electrons[1]
-        ),
-        "ds_electrons takes no augmentation object.": aug is not None,
-    }
+def check_settings(cfg: fw.Config, has_table: bool) -> None:
+    if cfg.simulate and (cfg.pixel_table or has_table):
+        raise fw.UsageError("Set simulate or pixel_table, not both.")
+    if not cfg.simulate and not has_table:
+        raise fw.UsageError("Recorded events need prepare = 'prepare_electrons', train_df, val_df and test_df.")
+    if cfg.train and not cfg.max_steps:
+        raise fw.UsageError("The training stream is endless: set max_steps.")
+    if len(cfg.electrons) != 2 or not 0 <= cfg.electrons[0] <= cfg.electrons[1]:
+        raise fw.UsageError("electrons takes the fewest and the most in a frame, such as 100,200.")
     for key in ("noise_kev", "n_sigma", "max_pixels", "frame_size", "pixel_um", "beam_kev", "sensor_um"):
-        mistakes[f"{key} must be above 0."] = getattr(cfg, key) <= 0
-    for message, made in mistakes.items():
-        if made:
-            raise fw.UsageError(message)
+        if getattr(cfg, key) <= 0:
+            raise fw.UsageError(f"{key} must be above 0.")
 
 
 def collate(items: list[dict[str, Any]]) -> dict[str, list[Any]]:
     """Frames differ in their numbers of pixels and points, so a batch holds lists."""
-    return {key: [item[key] for item in items] for key in items[0]}
+    batch = {}
+    for key in items[0]:
+        batch[key] = [item[key] for item in items]
+    return batch
 
 
-tr_collate_fn = val_collate_fn = collate
+tr_collate_fn = collate
+val_collate_fn = collate

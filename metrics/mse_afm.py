@@ -7,4 +7,7 @@ import foldwise as fw
 
 def calc_metric(cfg: fw.Config, pp_out: pd.DataFrame, val_df: None, pre: str = "val") -> dict[str, float]:
     errors = pp_out.astype(float).mean(skipna=False)
-    return {"score": errors.mean(skipna=False)} | {f"mse_{component}": error for component, error in errors.items()}
+    metrics = {"score": errors.mean(skipna=False)}
+    for component, error in errors.items():
+        metrics[f"mse_{component}"] = error
+    return metrics

@@ -26,7 +26,8 @@ class GatedUp(nn.Module):
 
     def forward(self, coarse: Tensor, skip: Tensor) -> Tensor:
         query = F.interpolate(self.narrow(coarse), size=skip.shape[2:], mode="bilinear")
-        return self.merge(torch.cat([query, skip * self.attention(query + self.key(skip))], dim=1))
+        gate = self.attention(query + self.key(skip))
+        return self.merge(torch.cat([query, skip * gate], dim=1))
 
 
 class Net(nn.Module):
@@ -38,12 +39,13 @@ class Net(nn.Module):
         self.weights = nn.Buffer(torch.tensor(cfg.component_weights, dtype=torch.float32), persistent=False)
         self.scales = nn.Buffer(torch.tensor(cfg.component_scales, dtype=torch.float32))
         widths = cfg.widths
+        levels = list(pairwise(widths))
         self.stem = conv(len(cfg.tips) * cfg.n_slices, widths[0])
         self.down = nn.ModuleList(
             nn.Sequential(nn.MaxPool2d(2, ceil_mode=True), conv(fine, coarse), conv(coarse, coarse))
-            for fine, coarse in pairwise(widths)
+            for fine, coarse in levels
         )
-        self.up = nn.ModuleList(GatedUp(coarse, fine) for fine, coarse in reversed(list(pairwise(widths))))
+        self.up = nn.ModuleList(GatedUp(coarse, fine) for fine, coarse in reversed(levels))
         self.head = nn.Conv2d(widths[0], len(cfg.components), 1)
 
     def forward(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -61,10 +63,18 @@ class Net(nn.Module):
             output["mse"] = (preds - batch["maps"]).square().mean(dim=(2, 3))
             losses = output["mse"].mean(dim=0)
             output["loss"] = (losses * self.weights).sum()
-            output |= {f"loss_{name}": loss for name, loss in zip(self.cfg.components, losses, strict=True)}
+            for name, loss in zip(self.cfg.components, losses, strict=True):
+                output[f"loss_{name}"] = loss
         if not self.training:
-            output["examples"] = [
-                {key: values[index] for key, values in batch.items()} | {"preds": preds[index]}
-                for index in batch["pictured"].nonzero().flatten().tolist()
-            ]
+            output["examples"] = pictured_examples(batch, preds)
         return output
+
+
+def pictured_examples(batch: dict[str, Any], preds: Tensor) -> list[dict[str, Any]]:
+    """The whole items that pp_afm draws, each with its prediction."""
+    examples = []
+    for index in batch["pictured"].nonzero().flatten().tolist():
+        example = {key: values[index] for key, values in batch.items()}
+        example["preds"] = preds[index]
+        examples.append(example)
+    return examples

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 import foldwise as fw
-from pooling import Pooling
+from mdl_parts.pooling import Pooling
 
 transformers = fw.import_extra("transformers", "cells")
 
@@ -12,7 +12,8 @@ transformers = fw.import_extra("transformers", "cells")
 class Net(nn.Module):
     def __init__(self, cfg: fw.Config, dataset: Any) -> None:
         super().__init__()
-        self.cfg, self.tasks = cfg, list(dataset.classes)
+        self.cfg = cfg
+        self.tasks = list(dataset.classes)
         self.task_weights = cfg.task_weights or [1.0] * len(self.tasks)
         if not isinstance(self.task_weights, list | tuple) or len(self.task_weights) != len(self.tasks):
             raise fw.UsageError(f"task_weights must be a list with a number for each of {', '.join(self.tasks)}.")
@@ -31,28 +32,36 @@ class Net(nn.Module):
         cells = self.pool(hidden, mask)
 
         output: dict[str, Any] = {"preds": {}, "loss": 0}
-        for task, head, weight, target in zip(
-            self.tasks, self.heads, self.task_weights, batch["target"].T, strict=True
-        ):
-            logits = head(cells).float()
+        for index, task in enumerate(self.tasks):
+            logits = self.heads[index](cells).float()
+            target = batch["target"][:, index]
             # A missing label adds zero, so each label weighs the same in whichever batch it falls.
             loss = F.cross_entropy(logits, target, reduction="none", label_smoothing=self.cfg.label_smoothing).mean()
             output["preds"][task] = logits.softmax(dim=1)
             output[f"loss_{task}"] = loss
-            output["loss"] = output["loss"] + weight * loss
+            output["loss"] = output["loss"] + self.task_weights[index] * loss
         return output
 
 
 def build_backbone(cfg: fw.Config, tokens: dict[str, int]) -> Any:
-    Bert, n_tokens = transformers.BertModel, max(tokens.values()) + 1
     if cfg.use_assets:  # the run's checkpoint has the weights
-        return Bert(transformers.BertConfig.from_pretrained(cfg.assets_dir), add_pooling_layer=False)
+        config = transformers.BertConfig.from_pretrained(cfg.assets_dir)
+        return transformers.BertModel(config, add_pooling_layer=False)
+
+    n_tokens = max(tokens.values()) + 1
     if cfg.backbone:
         backbone = load_pretrained(cfg.backbone)
     else:
-        shape = {"vocab_size": n_tokens, "max_position_embeddings": cfg.max_length, "pad_token_id": tokens.get("<pad>")}
-        shape |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}  # gene_dropout does their job
-        backbone = Bert(transformers.BertConfig(**shape | cfg.bert), add_pooling_layer=False)
+        defaults = {
+            "vocab_size": n_tokens,
+            "max_position_embeddings": cfg.max_length,
+            "pad_token_id": tokens.get("<pad>"),
+            "hidden_dropout_prob": 0.0,  # gene_dropout does the job of these two
+            "attention_probs_dropout_prob": 0.0,
+        }
+        config = transformers.BertConfig(**(defaults | cfg.bert))
+        backbone = transformers.BertModel(config, add_pooling_layer=False)
+
     config = backbone.config
     if n_tokens > config.vocab_size:
         raise fw.UsageError(

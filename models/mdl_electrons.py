@@ -15,12 +15,17 @@ REACH = 5.0  # in pixels: an electron with no proposal this near was lost to the
 
 def neighbours(pixels: Tensor, frame: Tensor, size: int, window: int) -> Tensor:
     """For each pixel, the rows of the window x window pixels around it. A dark one gets the row after the last."""
-    side, reach = size + window, window // 2
+    reach = window // 2
+    side = size + window  # a margin keeps a window from reaching into the next row or frame
+    n_frames = 0
+    if len(frame):
+        n_frames = int(frame.max()) + 1
     place = (frame * side + pixels[:, 0] + reach) * side + pixels[:, 1] + reach
-    rows = place.new_full((int(frame.max() + 1) * side * side if len(frame) else 0,), len(place))
-    rows[place] = torch.arange(len(place), device=place.device)
+    row_at = place.new_full((n_frames * side * side,), len(place))
+    row_at[place] = torch.arange(len(place), device=place.device)
     steps = torch.arange(-reach, reach + 1, device=place.device)
-    return rows[place[:, None] + (steps[:, None] * side + steps).flatten()]
+    offsets = (steps[:, None] * side + steps).flatten()
+    return row_at[place[:, None] + offsets]
 
 
 def gather(features: Tensor, rows: Tensor) -> Tensor:
@@ -35,12 +40,13 @@ class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.tell = nn.Linear(width, width // 8)
+        self.tell = nn.Linear(width, width // 8)  # the few channels that a pixel shows its neighbours
         self.mix = nn.Sequential(nn.Linear(width + 9 * (width // 8), width), nn.SiLU(), nn.Linear(width, width))
 
     def forward(self, x: Tensor, rows: Tensor) -> Tensor:
         own = self.norm(x)
-        return x + self.mix(torch.cat([own, gather(self.tell(own), rows)], dim=1))
+        around = gather(self.tell(own), rows)
+        return x + self.mix(torch.cat([own, around], dim=1))
 
 
 class Net(nn.Module):
@@ -54,42 +60,54 @@ class Net(nn.Module):
         self.head = nn.Linear(cfg.width, 3)
 
     def forward(self, batch: dict[str, Any]) -> dict[str, Any]:
-        cfg, counts = self.cfg, [len(pixels) for pixels in batch["pixels"]]
-        pixels, sigmas = torch.cat(batch["pixels"]), torch.cat(batch["charge"]) / cfg.noise_kev
-        frame = torch.repeat_interleave(torch.tensor(counts, device=pixels.device))
+        counts = [len(pixels) for pixels in batch["pixels"]]
+        points, logits = self.propose(torch.cat(batch["pixels"]), torch.cat(batch["charge"]), counts)
+        output: dict[str, Any] = {}
+        if "points" in batch:
+            output.update(self.losses(points, logits, counts, batch["points"]))
+        if self.training:
+            return output
 
-        charge = torch.stack([sigmas / 30, sigmas.log1p() / 3], dim=1)
-        x = self.stem(gather(charge, neighbours(pixels, frame, cfg.frame_size, cfg.window)))
+        threshold = min(0.01, self.cfg.min_confidence)  # AP needs the doubtful points too
+        output["found"] = []
+        output["confidence"] = []
+        for found, confidence in zip(points.split(counts), logits.sigmoid().split(counts), strict=True):
+            kept = confidence >= threshold
+            output["found"].append(found[kept])
+            output["confidence"].append(confidence[kept])
+        return output | batch
+
+    def propose(self, pixels: Tensor, charge: Tensor, counts: list[int]) -> tuple[Tensor, Tensor]:
+        """A point and a logit for each pixel of frames that have `counts` pixels."""
+        cfg = self.cfg
+        frame = torch.repeat_interleave(torch.tensor(counts, device=pixels.device))
+        sigmas = charge / cfg.noise_kev
+        features = torch.stack([sigmas / 30, sigmas.log1p() / 3], dim=1)
+        x = self.stem(gather(features, neighbours(pixels, frame, cfg.frame_size, cfg.window)))
         adjacent = neighbours(pixels, frame, cfg.frame_size, 3)
         for block in self.blocks:
             x = block(x, adjacent)
         out = self.head(x).float()
-        points, logits = pixels + 0.5 + out[:, :2], out[:, 2]
-
-        output: dict[str, Any] = self.losses(points, logits, counts, batch["points"]) if "points" in batch else {}
-        if not self.training:
-            least = min(0.01, cfg.min_confidence)  # AP needs the doubtful points too
-            frames = list(zip(points.split(counts), logits.sigmoid().split(counts), strict=True))
-            output["found"] = [found[confidence >= least] for found, confidence in frames]
-            output["confidence"] = [confidence[confidence >= least] for _, confidence in frames]
-            output |= batch
-        return output
+        points = pixels + 0.5 + out[:, :2]
+        return points, out[:, 2]
 
     def losses(self, points: Tensor, logits: Tensor, counts: list[int], truth: list[Tensor]) -> dict[str, Tensor]:
-        """Each electron is given to one pixel and the others learn to keep quiet, so no duplicates need removing."""
-        detection, position = [], []
+        """Each electron is given to one pixel and the others learn a low confidence, so there are no duplicates."""
+        detection = []
+        position = []
         for found, logit, true in zip(points.split(counts), logits.split(counts), truth, strict=True):
             electron, pixel = self.assign(found, logit, true)
             chosen = torch.zeros_like(logit).index_fill(0, pixel, 1)
             detection.append(F.binary_cross_entropy_with_logits(logit, chosen, reduction="sum"))
             position.append((found[pixel] - true[electron]).norm(dim=1).sum())
-        electrons = max(sum(map(len, truth)), 1)
-        loss_detection, loss_position = (torch.stack(part).sum() / electrons for part in (detection, position))
+        n_electrons = max(sum(len(true) for true in truth), 1)
+        loss_detection = torch.stack(detection).sum() / n_electrons
+        loss_position = torch.stack(position).sum() / n_electrons
         return {
             "loss": loss_detection + self.cfg.position_weight * loss_position,
             "loss_detection": loss_detection,
             "loss_position": loss_position,
-            "batch_weight": logits.new_tensor(electrons),
+            "batch_weight": logits.new_tensor(n_electrons),
         }
 
     @torch.no_grad()
@@ -97,6 +115,8 @@ class Net(nn.Module):
         """Pair electrons one to one with confident proposals near them. Returns the rows of both, (2, pairs)."""
         distances = torch.cdist(true, found, compute_mode="donot_use_mm_for_euclid_dist")
         near = distances < REACH
-        cost = torch.where(near, (distances - REACH) * self.cfg.match_distance_cost - logit.sigmoid(), 0)
-        pairs = torch.from_numpy(np.stack(linear_sum_assignment(cost.nan_to_num().cpu().numpy()))).to(found.device)
+        cost = (distances - REACH) * self.cfg.match_distance_cost - logit.sigmoid()
+        cost = torch.where(near, cost, 0).nan_to_num()
+        assignment = linear_sum_assignment(cost.cpu().numpy())
+        pairs = torch.from_numpy(np.stack(assignment)).to(found.device)
         return pairs[:, near[pairs[0], pairs[1]]]

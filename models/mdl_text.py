@@ -1,41 +1,27 @@
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 import foldwise as fw
-from pooling import Pooling
-from target_scale import TargetScale
+from mdl_parts.pooling import Pooling
+from mdl_parts.task_net import TaskNet
 
 transformers = fw.import_extra("transformers", "text")
 
 
-class Net(nn.Module):
+class Net(TaskNet):
     def __init__(self, cfg: fw.Config, dataset: Any) -> None:
-        super().__init__()
-        self.task, self.smoothing = cfg.task, cfg.label_smoothing
+        super().__init__(cfg, dataset.targets)
         self.backbone = load_backbone(cfg, dataset.backbone_config)
         width = self.backbone.config.hidden_size
         self.pool = Pooling(cfg.pooling, width)
-        self.head = nn.Sequential(nn.Dropout(cfg.dropout), nn.Linear(width, dataset.n_outputs))
-        if cfg.task == "regression":
-            self.scale = TargetScale(dataset.targets)
+        self.head = nn.Sequential(nn.Dropout(cfg.dropout), nn.Linear(width, dataset.targets.n_outputs))
 
     def forward(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        tokens, target = batch["tokens"], batch["target"]
+        tokens = batch["tokens"]
         hidden = self.backbone(**tokens).last_hidden_state
         logits = self.head(self.pool(hidden, tokens["attention_mask"])).float()
-
-        # A missing target adds zero to the loss.
-        if self.task == "classification":
-            losses = F.cross_entropy(logits, target, reduction="none", label_smoothing=self.smoothing)
-            return {"preds": logits.softmax(dim=1), "loss": losses.mean()}
-        if self.task == "multilabel":
-            smoothed = target.nan_to_num() * (1 - self.smoothing) + self.smoothing / 2
-            loss = F.binary_cross_entropy_with_logits(logits, smoothed, weight=torch.isfinite(target).float())
-            return {"preds": logits.sigmoid(), "loss": loss}
-        return {"preds": self.scale(logits), "loss": self.scale.errors(logits, target).square().mean()}
+        return {"preds": self.predictions(logits), "loss": self.losses(logits, batch["target"]).mean()}
 
 
 def load_backbone(cfg: fw.Config, config: Any) -> Any:

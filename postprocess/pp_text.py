@@ -3,9 +3,11 @@ from typing import Any
 import pandas as pd
 
 import foldwise as fw
-from class_labels import saved_classes
+from ds_parts.targets import saved_classes
 
 
 def post_process_pipeline(cfg: fw.Config, val_data: dict[str, Any], val_df: pd.DataFrame) -> pd.DataFrame:
-    classes = next(iter(saved_classes(cfg).values())) if cfg.task == "classification" else None
+    classes = None
+    if cfg.task == "multiclass":
+        (classes,) = saved_classes(cfg).values()
     return fw.to_predictions(cfg, val_df, val_data["preds"], classes)

@@ -105,10 +105,13 @@ class Project:
     def __init__(self, root, python):
         self.root, self.python, self._jobs = Path(root), python, []
         for source in (ROOT, TOY):
-            for folder in ("", "configs", "data", "models", "postprocess", "metrics"):
-                for file in (source / folder).glob("*.py"):
-                    (self.root / folder).mkdir(parents=True, exist_ok=True)
-                    shutil.copy(file, self.root / folder)
+            files = list(source.glob("*.py"))
+            for folder in ("configs", "data", "models", "postprocess", "metrics"):
+                files += (source / folder).rglob("*.py")
+            for file in files:
+                copy = self.root / file.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, copy)
         if GPUS:
             self.append("configs/cfg_toy.py", EXACT_ON_CUDA)
 

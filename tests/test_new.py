@@ -2,39 +2,95 @@
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
+from pathlib import Path
 
 import pytest
 
 import foldwise
+from foldwise.cli import main
 from foldwise.config.loading import load_config
 from foldwise.core.errors import UsageError
 from foldwise.store.sources import all_sources
-from foldwise.workflow.new import new_project, template
+from foldwise.workflow.new import Template, new_project
 from harness import ROOT
 
-RECIPES = template()["recipes"]
-LISTED = {*template()["common"], *(name for recipe in RECIPES.values() for name in recipe["files"])}
+LISTING = tomllib.loads((ROOT / "foldwise/recipes.toml").read_text())
+RECIPES = Template.load().recipes
+LISTED = set(LISTING["common"]).union(*(recipe["files"] for recipe in LISTING["recipes"].values()))
+PLUGIN_FOLDERS = ("configs", "data", "models", "postprocess", "metrics")
+
+
+def configs_of(recipe):
+    names = [Path(name).stem for name in RECIPES[recipe].files if name.startswith("configs/")]
+    return [load_config(["-C", name], root=ROOT) for name in names]
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_a_new_folder_has_all_that_its_recipe_imports(tmp_path, monkeypatch, recipe):
+def test_a_new_folder_has_all_that_its_recipe_imports_and_no_more(tmp_path, monkeypatch, recipe):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    written = {file.relative_to(tmp_path) for file in new_project(tmp_path, recipe)}
+    written = {file.relative_to(tmp_path).as_posix() for file in new_project(tmp_path, recipe)}
     load_config(["-C", f"cfg_{recipe}"], root=tmp_path)
-    needed = {file.relative_to(ROOT) for file in all_sources(load_config(["-C", f"cfg_{recipe}"], root=ROOT))}
-    assert needed <= written
+    needed = set()
+    for cfg in configs_of(recipe):
+        needed |= {file.relative_to(ROOT).as_posix() for file in all_sources(cfg)}
+    assert needed | set(LISTING["common"]) == written
 
 
 def test_every_plug_in_belongs_to_a_recipe():
-    folders = ("configs", "data", "models", "postprocess", "metrics")
-    tracked = subprocess.run(["git", "ls-files", *folders], cwd=ROOT, capture_output=True, text=True).stdout.split()
+    command = ["git", "ls-files", *PLUGIN_FOLDERS]
+    tracked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.split()
     if not tracked:
         pytest.skip("not a git checkout")
     assert set(tracked) <= LISTED
+
+
+def test_the_top_of_a_plug_in_folder_holds_only_what_configs_name(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    named = set()
+    for recipe in RECIPES:
+        for cfg in configs_of(recipe):
+            named |= {cfg.dataset, cfg.prepare, cfg.model, cfg.post_process_pipeline, cfg.metric}
+    at_the_top = {Path(name).stem for name in LISTED if Path(name).parent.name in PLUGIN_FOLDERS[1:]}
+    assert at_the_top <= named
+
+
+@pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
+def test_the_help_the_extras_and_the_docs_follow_the_list_of_recipes(recipe, capsys):
+    with pytest.raises(SystemExit):
+        main(["new", "--help"])
+    assert re.search(rf"^ +{recipe.name} +{re.escape(recipe.about)}$", capsys.readouterr().out, re.MULTILINE)
+
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras.get(recipe.name, []) == recipe.requires
+    (in_dev,) = re.findall(r"foldwise\[(.*?)\]", " ".join(extras["dev"]))
+    assert (recipe.name in in_dev.split(",")) == bool(recipe.requires)
+
+    page = (ROOT / "docs/recipes.md").read_text()
+    assert re.search(rf"^\| \[?`{recipe.name}`\S* \| {re.escape(recipe.about)} \|", page, re.MULTILINE)
+
+
+def test_an_edit_to_what_recipes_share_is_kept_when_another_is_added(tmp_path):
+    new_project(tmp_path, "image")
+    (tmp_path / "data/ds_parts/targets.py").write_text("mine")
+    new_project(tmp_path, "text")
+    assert (tmp_path / "data/ds_parts/targets.py").read_text() == "mine"
+    assert (tmp_path / "models/mdl_parts/pooling.py").exists()
+
+    (tmp_path / "data/ds_dna.py").write_text("mine")
+    with pytest.raises(UsageError, match=r"exist already.*ds_dna\.py"):
+        new_project(tmp_path, "dna")
+
+
+def test_another_trainers_folder_is_not_taken_for_a_competition_folder(tmp_path):
+    (tmp_path / "train.py").write_text("import torch  # one day, move to foldwise")
+    with pytest.raises(UsageError, match=r"exist already.*train\.py"):
+        new_project(tmp_path)
 
 
 def test_nothing_is_overwritten_and_a_recipe_can_be_added(tmp_path):
@@ -61,6 +117,7 @@ def test_the_wheel_carries_the_template_alone_and_makes_a_standalone_folder(proj
     shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "input", "output", "__pycache__"))
     (checkout / "configs/cfg_private.py").write_text("")
     (checkout / "data/train.csv").write_text("")
+    (checkout / "data/ds_parts/private.py").write_text("")
     (wheel,) = WheelBuilder(str(checkout)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
@@ -77,6 +134,7 @@ def test_the_wheel_carries_the_template_alone_and_makes_a_standalone_folder(proj
     assert project.run("cfg_digits").result["score"] > 0.9
     project.foldwise("new", "second", "--recipe", "image")
     assert (project / "second/metrics.py").read_text() == (ROOT / "metrics.py").read_text()
+    assert (project / "second/data/ds_parts/targets.py").is_file()
 
 
 def test_the_command_line_starts_without_torch_or_pandas():

@@ -54,7 +54,7 @@ def items(cfg, mode="train"):
 
 def augment(cfg, stacks, maps, **settings):
     vars(cfg).update(settings)
-    return import_module("augment_afm").augment(stacks.clone(), maps.clone(), cfg)
+    return import_module("ds_parts.afm_augment").augment(stacks.clone(), maps.clone(), cfg)
 
 
 def coordinates(width=40, height=50):
@@ -115,7 +115,7 @@ def test_each_scan_is_read_once(cfg, monkeypatch, mode, shards, ranks, workers):
     cfg.world_size, cfg.shuffle_buffer, seen = ranks, 2, []
     for cfg.rank, worker in np.ndindex(ranks, workers):
         info = SimpleNamespace(id=worker, num_workers=workers)
-        monkeypatch.setattr("ds_afm.get_worker_info", lambda info=info: info)
+        monkeypatch.setattr("ds_parts.streams.get_worker_info", lambda info=info: info)
         seen += [item["scan"] for item in items(cfg, mode)]
     assert sorted(seen) == expected
 
@@ -149,7 +149,7 @@ def test_the_nearest_slices_are_turned_and_normalised(cfg):
 
 
 def test_a_flat_slice_becomes_zeros(cfg):
-    assert not import_module("augment_afm").normalise(torch.full((1, 1, 7, 9), 255.0)).any()
+    assert not import_module("ds_parts.afm_augment").normalise(torch.full((1, 1, 7, 9), 255.0)).any()
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_evaluation_frames_are_the_same_on_any_ranks_and_workers(cfg, monkeypatc
     cfg.world_size, cfg.seed = 2, 99
     for cfg.rank, worker in np.ndindex(2, 2):
         info = SimpleNamespace(id=worker, num_workers=2)
-        monkeypatch.setattr("ds_electrons.get_worker_info", lambda info=info: info)
+        monkeypatch.setattr("ds_parts.streams.get_worker_info", lambda info=info: info)
         shared += [frame["charge"].tolist() for frame in stream(cfg, "val")]
     assert sorted(shared) == sorted(alone)
 
@@ -90,7 +90,7 @@ def test_frames_hold_100_to_200_electrons_all_over(cfg):
 
 
 def test_trails_are_lopsided_but_favour_no_direction(cfg, rng):
-    events = import_module("simulate_electrons").simulate(4000, cfg, rng)
+    events = import_module("ds_parts.electrons_simulator").simulate(4000, cfg, rng)
     total = np.bincount(events.owner, events.charge)
     moments = [np.bincount(events.owner, events.charge * (axis + 0.5)) for axis in events.pixels.T]
     offsets = np.column_stack(moments) / total[:, None] - events.points
@@ -100,18 +100,18 @@ def test_trails_are_lopsided_but_favour_no_direction(cfg, rng):
 
 def test_a_thin_sensor_takes_the_tabulated_energy(cfg, rng):
     cfg.sensor_um = 4.0
-    events = import_module("simulate_electrons").simulate(4000, cfg, rng)
+    events = import_module("ds_parts.electrons_simulator").simulate(4000, cfg, rng)
     assert events.charge.sum() / 4000 / 4 == pytest.approx(0.76, rel=0.1)  # keV per um of silicon at 100 keV
 
 
 def test_diffusion_agrees_with_counting_carriers(cfg, rng):
-    (pixels,), (shares,) = import_module("simulate_electrons").diffuse(np.array([[3.1, -0.3]]), 0.4)
+    (pixels,), (shares,) = import_module("ds_parts.electrons_simulator").diffuse(np.array([[3.1, -0.3]]), 0.4)
     carriers = np.floor(rng.normal([3.1, -0.3], 0.4, (50_000, 2)))
     assert shares == pytest.approx([(carriers == pixel).all(axis=1).mean() for pixel in pixels], abs=0.01)
 
 
 def test_the_threshold_is_n_sigma_and_the_cap_keeps_the_brightest(cfg, rng):
-    simulator = import_module("simulate_electrons")
+    simulator = import_module("ds_parts.electrons_simulator")
     frame, _ = simulator.compose(simulator.simulate(0, cfg, rng), cfg, rng)
     cfg.n_sigma = 2
     pixels, charge = simulator.sparsify(frame, cfg)
@@ -195,14 +195,16 @@ def test_the_centroid_agrees_with_scipy(cfg):
     image[*pixels.T] = charge
     labels, count = ndimage.label(image > 1.2, np.ones((3, 3)))
     clusters = range(1, count + 1)
-    points, total = import_module("centroid_electrons").centroids(pixels, charge, floor=1.2, link=1.5, split=0, power=2)
+    centroids = import_module("pp_parts.electrons_centroid").centroids
+    points, total = centroids(pixels, charge, floor=1.2, link=1.5, split=0, power=2)
     assert points == pytest.approx(np.array(ndimage.center_of_mass(image**2, labels, clusters)) + 0.5)
     assert total == pytest.approx(ndimage.sum_labels(image, labels, clusters))
 
 
 def test_the_centroid_can_split_a_cluster_at_its_peaks(cfg):
     pixels, charge = np.array([[0, x] for x in range(6)]), np.array([1.0, 6, 1, 2, 6, 0.5])
-    points, total = import_module("centroid_electrons").centroids(pixels, charge, **WHOLE_CLUSTERS | {"split": 2})
+    centroids = import_module("pp_parts.electrons_centroid").centroids
+    points, total = centroids(pixels, charge, **WHOLE_CLUSTERS | {"split": 2})
     assert points.ravel() == pytest.approx([0.5, 1.5, 0.5, 4.5 - 1.5 / 8.5])
     assert total.tolist() == [8, 8.5]
 
@@ -212,17 +214,18 @@ def test_matching_agrees_with_trying_every_pairing(cfg, rng):
         found, truth = rng.random((5, 2)), rng.random((4, 2))
         tried = [np.hypot(*(found[list(order)] - truth).T) for order in permutations(range(5), 4)]
         best = min(tried, key=lambda distances: distances.clip(max=0.3).sum())
-        matched = import_module("matching_electrons").matched_distances(found, truth, 0.3)
+        matched = import_module("metric_parts.electrons_matching").matched_distances(found, truth, 0.3)
         assert sorted(matched) == pytest.approx(sorted(best[best < 0.3]))
 
 
 def test_average_precision_agrees_with_scikit_learn(cfg, rng):
     hit, confidence = rng.random(200) < 0.6, rng.random(200).round(1)
     expected = average_precision_score(hit, confidence) * hit.sum() / 150  # it knows of no points that were missed
-    assert import_module("matching_electrons").average_precision(hit, confidence, 150) == pytest.approx(expected)
+    matching = import_module("metric_parts.electrons_matching")
+    assert matching.average_precision(hit, confidence, 150) == pytest.approx(expected)
 
 
-def test_the_figures_of_two_frames_worked_out_on_paper(cfg):
+def test_the_metrics_of_two_frames_worked_out_on_paper(cfg):
     def frames(*lists, shape=(-1, 2)):
         return [torch.tensor(values).reshape(shape) for values in lists]
 
@@ -236,9 +239,9 @@ def test_the_figures_of_two_frames_worked_out_on_paper(cfg):
     }
     cfg.distances_um, cfg.centroid = [50, 5], WHOLE_CLUSTERS
     points = import_module("pp_electrons").post_process_pipeline(cfg, outputs, None)
-    figures = fw.import_metric(cfg)(cfg, points, None, "val")
+    metrics = fw.import_metric(cfg)(cfg, points, None, "val")
     ap_5, ap_50 = (1 / 2 + 2 / 5) / 3, (1 + 2 / 4 + 3 / 5) / 3
     expected = {"precision_5um": 1 / 4, "recall_5um": 1 / 3, "ap_5um": ap_5, "score": (ap_5 + ap_50) / 2}
     expected |= {"precision_50um": 2 / 4, "recall_50um": 2 / 3, "ap_50um": ap_50, "position_error_um": (3 + 20) / 2}
     expected |= {"centroid_position_error_um": 2.5, "centroid_recall_5um": 1 / 3, "centroid_ap_5um": 2 / 3}
-    assert {key: figures[key] for key in expected} == pytest.approx(expected)
+    assert {key: metrics[key] for key in expected} == pytest.approx(expected)

@@ -16,7 +16,7 @@ IMAGE = ["-C", "cfg_image", "--fold", 0, "--seed", 0, "--trackers", "None"]
 
 @pytest.fixture(scope="module")
 def read_image():
-    spec = importlib.util.spec_from_file_location("read_image", ROOT / "data/read_image.py")
+    spec = importlib.util.spec_from_file_location("read_image", ROOT / "data/ds_parts/image_files.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module.read_image
@@ -54,7 +54,7 @@ def test_classes_are_learnt_on_two_ranks_and_predicted_without_the_training_tabl
 def test_ones_own_table_with_other_targets_and_gaps(project, task, targets, metric, least):
     project.write(
         "make.py",
-        "import pathlib, data.sample_image\ndata.sample_image.make_sample(pathlib.Path('pictures'))",
+        "import pathlib\nfrom data.ds_samples.sample_image import make_sample\nmake_sample(pathlib.Path('pictures'))",
     )
     (project / "pictures").mkdir()
     project.spawn("make.py").wait()
@@ -69,7 +69,9 @@ def test_ones_own_table_with_other_targets_and_gaps(project, task, targets, metr
 
 
 def test_cached_images_are_read_once_and_give_the_same_run(project):
-    project.append("data/read_image.py", "read_image = lambda *both, read=read_image: print('read') or read(*both)")
+    project.append(
+        "data/ds_parts/image_files.py", "read_image = lambda *both, read=read_image: print('read') or read(*both)"
+    )
     flags = [*IMAGE, "--epochs", 2, "--data_sample", 32, "--num_workers", 0, "--val", False, "--test", False]
     reads = [project.train(*flags, "--name", f"cache{on}", "--cache_images", on).stdout.split() for on in (0, 1)]
     assert [words.count("read") for words in reads] == [64, 32]

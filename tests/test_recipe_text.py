@@ -97,7 +97,7 @@ def test_pairs_empty_texts_long_texts_and_augmentation(cfg):
 def test_classes_come_from_the_whole_table_and_other_labels_add_no_loss(cfg):
     cfg.target_cols = "urgency"
     dataset = dataset_of(cfg, pd.DataFrame({"text": "hello", "urgency": [3, None, 9]}), "val")
-    assert dataset.n_outputs == 4 and dataset.targets[0] == 3
+    assert dataset.targets.n_outputs == 4 and dataset.targets.values[0] == 3
     assert net_of(cfg, dataset)(batch_of(cfg, dataset, [1, 2]))["loss"] == 0
 
 
@@ -107,7 +107,8 @@ def test_classes_come_from_the_whole_table_and_other_labels_add_no_loss(cfg):
         ({"text_cols": ["txet"]}, "one or two of id, text"),
         ({"target_cols": ["lable"]}, "names lable"),
         ({"target_cols": ["label", "urgency"]}, "takes one column"),
-        ({"task": "ranking"}, "must be classification"),
+        ({"task": "ranking"}, "must be multiclass"),
+        ({"task": "classification"}, "must be multiclass"),
         ({"task": "regression"}, "label must hold finite numbers"),
         ({"task": "multilabel", "target_cols": ["urgency"]}, "between 0 and 1"),
         ({"pooling": "max"}, "mean or attention"),

@@ -4,25 +4,29 @@ import argparse
 import os
 import shlex
 
+from foldwise.workflow.new import DEFAULT_RECIPE, Template, new_project
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR")
-    parser.add_argument(
-        "--recipe", default="digits", help="digits (the default), image, text, dna, cells, afm or electrons"
-    )
+    parser.add_argument("--recipe", default=DEFAULT_RECIPE, help="one of those below (default: %(default)s)")
     parser.add_argument("--standalone", action="store_true", help="carry the foldwise package in the folder")
+    lines = [f"  {recipe.name:<12}{recipe.about}" for recipe in Template.load().recipes.values()]
+    parser.epilog = "\n".join(["recipes:", *lines])
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
 
 
 def run(args: argparse.Namespace) -> None:
-    from foldwise.workflow.new import new_project, template
-
     written = new_project(args.folder, args.recipe, args.standalone)
-    recipe = args.recipe.removeprefix("cfg_")
-    about = template()["recipes"][recipe]
-    here = os.path.samefile(args.folder, ".")
-    print(f"Wrote {len(written)} files {'here' if here else f'in {args.folder}'}. Next:\n")
-    if not here:
+    recipe = Template.load().recipe(args.recipe)
+    if os.path.samefile(args.folder, "."):
+        print(f"Wrote {len(written)} files here. Next:\n")
+    else:
+        print(f"Wrote {len(written)} files in {args.folder}. Next:\n")
         print(f"  cd {shlex.quote(args.folder)}")
-    if args.standalone or about.get("requires"):
+    if args.standalone or recipe.requires:
         print("  pip install -r requirements.txt")
-    print(f"  torchrun train.py -C cfg_{recipe}{' --fold 0' if about.get('folds', True) else ''}")
+    command = f"torchrun train.py -C cfg_{recipe.name}"
+    if recipe.folds:
+        command += " --fold 0"
+    print(f"  {command}")

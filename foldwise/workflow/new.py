@@ -1,76 +1,138 @@
 """Start a competition folder."""
 
+import ast
 import shutil
 import tomllib
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.files import atomic, write_text
 
 PACKAGE = Path(__file__).parent.parent
-_IGNORED = "__pycache__/\n.venv/\n/input/\n/output/\n"
+DEFAULT_RECIPE = "digits"
+_GITIGNORE = "__pycache__/\n.venv/\n/input/\n/output/\n"
 
 
-def template() -> dict[str, Any]:
-    return tomllib.loads((PACKAGE / "recipes.toml").read_text(encoding="utf-8"))
+@dataclass(frozen=True)
+class Recipe:
+    """An entry of recipes.toml, which explains the fields."""
+
+    name: str
+    about: str
+    files: list[str]
+    requires: list[str] = field(default_factory=list)
+    folds: bool = True
 
 
-def _template_folder() -> Path:
-    """In an installed package, the wheel's copy; in a clone, the root itself."""
-    return PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
+@dataclass(frozen=True)
+class Template:
+    """The files that a competition folder can be made of, by their paths in it."""
+
+    common: list[str]
+    recipes: dict[str, Recipe]
+
+    @classmethod
+    def load(cls) -> "Template":
+        listing = tomllib.loads((PACKAGE / "recipes.toml").read_text(encoding="utf-8"))
+        recipes = {name: Recipe(name, **entry) for name, entry in listing["recipes"].items()}
+        return cls(listing["common"], recipes)
+
+    def recipe(self, name: str) -> Recipe:
+        """By its name, or by its config's."""
+        name = name.removeprefix("cfg_")
+        if name not in self.recipes:
+            hint = did_you_mean(name, self.recipes)
+            raise UsageError(f"There is no recipe {name}.{hint} There are: {', '.join(self.recipes)}.")
+        return self.recipes[name]
+
+    def files(self, without: Recipe | None = None) -> set[str]:
+        names = set(self.common)
+        for recipe in self.recipes.values():
+            if recipe is not without:
+                names.update(recipe.files)
+        return names
 
 
-def new_project(folder: str | Path, recipe: str = "digits", standalone: bool = False) -> list[Path]:
+def new_project(folder: str | Path, recipe: str = DEFAULT_RECIPE, standalone: bool = False) -> list[Path]:
     """Write the scripts and a recipe into `folder`, and return what was written. No file is ever overwritten.
 
     A standalone folder carries the package too, so it trains with only requirements.txt installed.
     """
-    folder, listing, source = Path(folder), template(), _template_folder()
-    recipes, recipe = listing["recipes"], recipe.removeprefix("cfg_")
-    if recipe not in recipes:
-        raise UsageError(
-            f"There is no recipe {recipe}.{did_you_mean(recipe, recipes)} There are: {', '.join(recipes)}."
-        )
+    folder = Path(folder)
+    template = Template.load()
+    chosen = template.recipe(recipe)
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file.")
 
-    common = {folder / name: source / name for name in listing["common"]}
-    files = {folder / name: source / name for name in recipes[recipe]["files"]}
+    originals = {name: _template_folder() / name for name in [*chosen.files, *template.common]}
     if standalone:
-        files |= _package_files(folder / "foldwise", listing, source)
-    # In a competition folder, the scripts are the user's by now, and only the recipe is added.
-    is_competition = (folder / "train.py").is_file() and "foldwise" in (folder / "train.py").read_text(errors="replace")
-    files |= {target: file for target, file in common.items() if not (is_competition and target.exists())}
-    if taken := [target for target, file in files.items() if target.exists() and not _same(target, file)]:
-        raise UsageError(f"These files exist already, so nothing was written: {first_few(taken)}.")
+        originals.update(_package_files(template))
+    may_differ = set()
+    if _imports_foldwise(folder / "train.py"):  # the scripts, and what recipes share, are the user's by now
+        may_differ = template.files(without=chosen)
 
-    missing = {target: file for target, file in files.items() if not target.exists()}
+    missing = {}
+    in_the_way = []
+    for name, original in originals.items():
+        target = folder / name
+        if not target.exists():
+            missing[target] = original
+        elif name not in may_differ and not _same_content(target, original):
+            in_the_way.append(target)
+    if in_the_way:
+        raise UsageError(f"These files exist already, so nothing was written: {first_few(in_the_way)}.")
+
     try:
-        for target, file in missing.items():
+        for target, original in missing.items():
             with atomic(target) as partial:
-                shutil.copyfile(file, partial)
-        _require(folder / "requirements.txt", recipes[recipe].get("requires", []))
+                shutil.copyfile(original, partial)
+        _add_requirements(folder / "requirements.txt", chosen.requires)
         if not (folder / ".gitignore").exists():
-            write_text(folder / ".gitignore", _IGNORED)
+            write_text(folder / ".gitignore", _GITIGNORE)
     except OSError as error:
         raise UsageError(f"Cannot write in {folder}: {error.strerror}.") from None
     return list(missing)
 
 
-def _package_files(target: Path, listing: dict[str, Any], source: Path) -> dict[Path, Path]:
-    names = [*listing["common"], *(name for recipe in listing["recipes"].values() for name in recipe["files"])]
-    own = (file for file in PACKAGE.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
-    return {target / file.relative_to(PACKAGE): file for file in own} | {
-        target / "template" / name: source / name for name in names
-    }
+def _template_folder() -> Path:
+    """In an installed package, the wheel's copy; in a clone, the root itself."""
+    if (PACKAGE / "template").is_dir():
+        return PACKAGE / "template"
+    return PACKAGE.parent
 
 
-def _same(one: Path, other: Path) -> bool:
+def _package_files(template: Template) -> dict[str, Path]:
+    """The package as the wheel has it, so that `new` works from the copy too."""
+    originals = {}
+    for file in PACKAGE.rglob("*"):
+        if file.is_file() and "__pycache__" not in file.parts:
+            originals[f"foldwise/{file.relative_to(PACKAGE).as_posix()}"] = file
+    for name in sorted(template.files()):
+        originals[f"foldwise/template/{name}"] = _template_folder() / name
+    return originals
+
+
+def _imports_foldwise(script: Path) -> bool:
+    try:
+        tree = ast.parse(script.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return False
+    modules = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            modules.append(node.module)
+    return any(module.partition(".")[0] == "foldwise" for module in modules)
+
+
+def _same_content(one: Path, other: Path) -> bool:
     return one.is_file() and one.read_bytes() == other.read_bytes()
 
 
-def _require(file: Path, packages: list[str]) -> None:
+def _add_requirements(file: Path, packages: list[str]) -> None:
     lines = file.read_text(encoding="utf-8").splitlines()
-    if added := [package for package in packages if package not in lines]:
+    added = [package for package in packages if package not in lines]
+    if added:
         write_text(file, "\n".join([*lines, *added]) + "\n")

@@ -13,7 +13,8 @@ import foldwise as fw
 def normalise(stacks: Tensor) -> Tensor:
     """Zero mean and unit variance in each slice. A flat slice becomes zeros."""
     centred = stacks - stacks.mean(dim=(-2, -1), keepdim=True)
-    return centred / centred.square().mean(dim=(-2, -1), keepdim=True).sqrt().clamp(min=1e-6)
+    std = centred.square().mean(dim=(-2, -1), keepdim=True).sqrt()
+    return centred / std.clamp(min=1e-6)
 
 
 def augment(stacks: Tensor, maps: Tensor, cfg: fw.Config) -> tuple[Tensor, Tensor]:
@@ -29,16 +30,31 @@ def augment(stacks: Tensor, maps: Tensor, cfg: fw.Config) -> tuple[Tensor, Tenso
 
 def random_view(size: tuple[int, ...], crop: int | None, rotate: bool, reflect: bool) -> Tensor:
     """For each pixel of a turned, mirrored and cropped view, its position in the scan: (x, y, 2)."""
-    shape = (crop, crop) if crop else size
-    if crop and crop > min(size):
-        raise fw.UsageError(f"crop is {crop}, but a scan has only {size[0]} x {size[1]} pixels.")
-    angle = np.random.uniform(0, 2 * math.pi) if rotate else 0.0
-    mirror = -1.0 if reflect and np.random.rand() < 0.5 else 1.0
-    cos, sin = math.cos(angle), math.sin(angle)
-    turn = torch.tensor([[cos * mirror, sin * mirror], [-sin, cos]])
-    centre = [np.random.randint(whole - part + 1) + (part - 1) / 2 for whole, part in zip(size, shape, strict=True)]
-    axes = [torch.arange(part) - (part - 1) / 2 for part in shape]
-    return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1) @ turn + torch.tensor(centre)
+    shape = size
+    if crop:
+        if crop > min(size):
+            raise fw.UsageError(f"crop is {crop}, but a scan has only {size[0]} x {size[1]} pixels.")
+        shape = (crop, crop)
+    turn = random_turn(rotate, reflect)
+    centre = []
+    axes = []
+    for whole, part in zip(size, shape, strict=True):
+        middle = (part - 1) / 2
+        centre.append(np.random.randint(whole - part + 1) + middle)
+        axes.append(torch.arange(part) - middle)
+    around_centre = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
+    return around_centre @ turn + torch.tensor(centre)
+
+
+def random_turn(rotate: bool, reflect: bool) -> Tensor:
+    """A 2 x 2 matrix."""
+    angle = 0.0
+    if rotate:
+        angle = np.random.uniform(0, 2 * math.pi)
+    turn = torch.tensor([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
+    if reflect and np.random.rand() < 0.5:
+        turn[0] *= -1
+    return turn
 
 
 def slice_shifts(tips: int, slices: int, step: float) -> Tensor:
@@ -50,14 +66,16 @@ def slice_shifts(tips: int, slices: int, step: float) -> Tensor:
 
 def resample(images: Tensor, positions: Tensor) -> Tensor:
     """Read each image at its own positions. Beyond the edge, the edge goes on."""
-    grid = (positions * (2 / (torch.tensor(images.shape[-2:]) - 1)) - 1).flip(-1)
+    last_pixel = torch.tensor(images.shape[-2:]) - 1
+    grid = (positions * (2 / last_pixel) - 1).flip(-1)  # grid_sample counts from -1 to 1, the last axis first
     return F.grid_sample(images[:, None], grid, padding_mode="border", align_corners=True)[:, 0]
 
 
 def background(stacks: Tensor, strength: float) -> Tensor:
     """A tilted plane under each stack, which rises by up to `strength` along each side."""
     slope_x, slope_y = torch.empty(2, len(stacks), 1, 1, 1).uniform_(-strength, strength)
-    x, y = (torch.linspace(-0.5, 0.5, size) for size in stacks.shape[-2:])
+    x = torch.linspace(-0.5, 0.5, stacks.shape[-2])
+    y = torch.linspace(-0.5, 0.5, stacks.shape[-1])
     return slope_x * x[:, None] + slope_y * y
 
 

@@ -29,20 +29,29 @@ class Events(NamedTuple):
 def simulate(count: int, cfg: fw.Config, rng: np.random.Generator) -> Events:
     """Electrons that enter pixel (0, 0) straight from above, and scatter until they stop or leave the sensor."""
     losses, angles = slowing_down(cfg.beam_kev, cfg.sensor_um)
-    directions = np.empty((len(losses), count, 3))
-    direction = np.tile([0.0, 0.0, 1.0], (count, 1))
-    for step, kick in enumerate(rng.standard_normal(directions.shape) * angles[:, None, None]):
-        directions[step] = direction
-        direction = direction + kick
-        direction /= np.sqrt(np.square(direction).sum(axis=1, keepdims=True))
-    path = (directions.cumsum(axis=0) - directions / 2) * STEP_UM
-    inside = np.logical_and.accumulate((path[..., 2] > 0) & (path[..., 2] <= cfg.sensor_um))
+    path = scattered_paths(count, angles, rng)
+    depth = path[..., 2]
+    inside = np.logical_and.accumulate((depth > 0) & (depth <= cfg.sensor_um))  # one that has left stays out
     steps, owner = np.nonzero(inside)
 
     points = rng.random((count, 2))
     deposits = losses[steps] * rng.lognormal(-(STRAGGLING**2) / 2, STRAGGLING, len(steps))
-    pixels, shares = diffuse(points[owner] + path[inside][:, :2] / cfg.pixel_um, cfg.diffusion_um / cfg.pixel_um)
-    return Events(points, pixels.reshape(-1, 2), (deposits[:, None] * shares).ravel(), owner.repeat(shares.shape[1]))
+    positions = points[owner] + path[inside][:, :2] / cfg.pixel_um
+    pixels, shares = diffuse(positions, cfg.diffusion_um / cfg.pixel_um)
+    charge = deposits[:, None] * shares
+    return Events(points, pixels.reshape(-1, 2), charge.ravel(), owner.repeat(shares.shape[1]))
+
+
+def scattered_paths(count: int, angles: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The middle of each step, in um from the entry point: (steps, electrons, 3), the last being the depth."""
+    directions = np.empty((len(angles), count, 3))
+    kicks = rng.standard_normal(directions.shape) * angles[:, None, None]
+    direction = np.tile([0.0, 0.0, 1.0], (count, 1))
+    for step, kick in enumerate(kicks):
+        directions[step] = direction
+        direction = direction + kick
+        direction /= np.sqrt(np.square(direction).sum(axis=1, keepdims=True))
+    return (directions.cumsum(axis=0) - directions / 2) * STEP_UM
 
 
 @cache
@@ -67,7 +76,8 @@ def diffuse(positions: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray
     edges = (home - positions)[:, :, None] + np.arange(-reach, reach + 2)
     along_y, along_x = np.diff(ndtr(edges / max(sigma, 1e-9))).transpose(1, 0, 2)
     around = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
-    return home[:, None] + around, (along_y[:, :, None] * along_x[:, None]).reshape(len(home), len(around))
+    shares = along_y[:, :, None] * along_x[:, None]
+    return home[:, None] + around, shares.reshape(len(home), len(around))
 
 
 def compose(events: Events, cfg: fw.Config, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +87,8 @@ def compose(events: Events, cfg: fw.Config, rng: np.random.Generator) -> tuple[n
     y, x = (events.pixels + moves[events.owner]).T
     on_frame = (y >= 0) & (y < size) & (x >= 0) & (x < size)
     signal = np.bincount((y * size + x)[on_frame], events.charge[on_frame], size * size).reshape(size, size)
-    return signal + cfg.noise_kev * rng.standard_normal((size, size), np.float32), events.points + moves
+    noise = cfg.noise_kev * rng.standard_normal((size, size), np.float32)
+    return signal + noise, events.points + moves
 
 
 def sparsify(frame: np.ndarray, cfg: fw.Config) -> tuple[np.ndarray, np.ndarray]:
@@ -85,5 +96,7 @@ def sparsify(frame: np.ndarray, cfg: fw.Config) -> tuple[np.ndarray, np.ndarray]
     flat = frame.ravel()
     kept = np.flatnonzero(flat > cfg.n_sigma * cfg.noise_kev)
     if len(kept) > cfg.max_pixels:
-        kept = np.sort(kept[np.argsort(-flat[kept])[: cfg.max_pixels]])
-    return np.stack(np.unravel_index(kept, frame.shape), axis=1), flat[kept].astype(np.float32)
+        brightest_first = kept[np.argsort(-flat[kept])]
+        kept = np.sort(brightest_first[: cfg.max_pixels])
+    pixels = np.stack(np.unravel_index(kept, frame.shape), axis=1)
+    return pixels, flat[kept].astype(np.float32)

@@ -30,20 +30,26 @@ def settings(folder: Path) -> dict[str, Any]:
 
 
 def make_sample(folder: Path) -> None:
-    draw, rows = random.Random(0), []
+    rng = random.Random(0)
+    rows = []
     for row in range(600):
-        label, urgency = draw.choice(list(TOPICS)), draw.randrange(len(ENDINGS))
-        parts = [draw.choice(OPENINGS), draw.choice(REQUESTS), draw.choice(TOPICS[label]), ENDINGS[urgency]]
+        label = rng.choice(list(TOPICS))
+        urgency = rng.randrange(len(ENDINGS))
+        parts = [rng.choice(OPENINGS), rng.choice(REQUESTS), rng.choice(TOPICS[label]), ENDINGS[urgency]]
         rows.append({"id": f"m{row:03d}", "text": " ".join(parts), "label": label, "urgency": urgency})
     table = pd.DataFrame(rows)
     table[:500].assign(fold=table.index[:500] % 5).to_csv(folder / "train.csv", index=False)
     table[500:].to_csv(folder / "test.csv", index=False)
+    words = set(" ".join(table["text"]).split())
+    write_tiny_bert(folder / "tiny_bert", sorted(words))
 
+
+def write_tiny_bert(folder: Path, words: list[str]) -> None:
     transformers = fw.import_extra("transformers", "text")
     transformers.logging.disable_progress_bar()
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(" ".join(table["text"]).split()))]
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
     config = transformers.BertConfig(
-        vocab_size=len(words), hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=64
+        vocab_size=len(vocabulary), hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=64
     )
-    transformers.BertModel(config).save_pretrained(folder / "tiny_bert")
-    (folder / "tiny_bert" / "vocab.txt").write_text("\n".join(words) + "\n")
+    transformers.BertModel(config).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")

@@ -17,10 +17,12 @@ def hits(found: np.ndarray, confidence: np.ndarray, truth: np.ndarray, radius: f
     distances = cdist(found, truth)
     point, target = np.nonzero(distances < radius)
     order = np.lexsort((distances[point, target], point, -confidence[point]))
-    hit, taken = np.zeros(len(found), bool), np.zeros(len(truth), bool)
+    hit = np.zeros(len(found), bool)
+    taken = np.zeros(len(truth), bool)
     for i, j in zip(point[order].tolist(), target[order].tolist(), strict=True):
         if not hit[i] and not taken[j]:
-            hit[i] = taken[j] = True
+            hit[i] = True
+            taken[j] = True
     return hit
 
 

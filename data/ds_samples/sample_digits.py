@@ -26,7 +26,8 @@ def make_sample(folder: Path) -> None:
     table.insert(0, "id", [f"{row:04d}" for row in range(len(table))])
     train, test = train_test_split(table, test_size=297, stratify=labels, random_state=0)
 
-    train = train.sort_values("label", kind="stable").assign(fold=np.arange(len(train)) % 5).sort_index()
-    train.to_csv(folder / "train.csv", index=False)
+    train = train.sort_values("label", kind="stable")
+    train["fold"] = np.arange(len(train)) % 5
+    train.sort_index().to_csv(folder / "train.csv", index=False)
     test.drop(columns="label").to_csv(folder / "test.csv", index=False)
     test[["id"]].sort_index().assign(label=0).to_csv(folder / "sample_submission.csv", index=False)

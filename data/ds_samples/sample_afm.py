@@ -11,6 +11,7 @@ from PIL import Image
 DATA_KEYS = ["shard_dir"]
 SIZE = 32
 SLICES = 4
+SCANS_PER_SHARD = 16
 
 
 def settings(folder: Path) -> dict[str, Any]:
@@ -28,12 +29,13 @@ def settings(folder: Path) -> dict[str, Any]:
 
 
 def make_sample(folder: Path) -> None:
-    splits = ["train_0", "train_1", "train_2", "val_0", "test_0"]
-    for number, split in enumerate(splits):
-        for variant in range(2 if "train" in split else 1):
+    n_variants = {"train_0": 2, "train_1": 2, "train_2": 2, "val_0": 1, "test_0": 1}
+    for number, shard in enumerate(n_variants):
+        keys = range(number * SCANS_PER_SHARD, (number + 1) * SCANS_PER_SHARD)
+        for variant in range(n_variants[shard]):
             rng = np.random.default_rng(number)  # a shard's variants hold the same molecules
-            scans = {f"{number * 16 + n}": scan(rng, blur=1 + 0.1 * variant) for n in range(16)}
-            write_shard(folder / f"synthetic-K-{variant}_{split}.tar", scans)
+            scans = {str(key): scan(rng, blur=1 + 0.1 * variant) for key in keys}
+            write_shard(folder / f"synthetic-K-{variant}_{shard}.tar", scans)
 
 
 def write_shard(path: Path, scans: dict[str, dict[str, bytes]]) -> None:
@@ -47,17 +49,31 @@ def write_shard(path: Path, scans: dict[str, dict[str, bytes]]) -> None:
 
 def scan(rng: np.random.Generator, blur: float) -> dict[str, bytes]:
     """Both tips see the atoms, more sharply from nearby. They feel the atoms' charges with opposite signs."""
-    atoms, charges = rng.uniform(7, SIZE - 7, (6, 2)), rng.uniform(-1, 1, 6)
+    atoms = rng.uniform(7, SIZE - 7, (6, 2))
+    charges = rng.uniform(-1, 1, 6)
     charges -= charges.mean()
-    squared = np.square(np.mgrid[:SIZE, :SIZE][..., None] - atoms.T[:, None, None]).sum(axis=0)
+    offsets = np.mgrid[:SIZE, :SIZE][..., None] - atoms.T[:, None, None]
+    squared_distances = np.square(offsets).sum(axis=0)  # (x, y, atoms)
+
     files = {}
     for tip, sign in enumerate((1, -1)):
         for z, width in enumerate(np.linspace(4, 2, SLICES) * blur):
-            force = np.exp(-squared / (2 * width**2)) @ (1 + sign * charges / 2)
+            force = np.exp(-squared_distances / (2 * width**2)) @ (1 + sign * charges / 2)
             grey = np.rot90(255 * force / force.max()).astype(np.uint8)
-            Image.fromarray(grey).save(png := io.BytesIO(), "png")
+            png = io.BytesIO()
+            Image.fromarray(grey).save(png, "png")
             files[f"{z:02d}.{tip}.png"] = png.getvalue()
-    np.save(field := io.BytesIO(), (0.03 * np.exp(-squared / 18) @ charges).astype(np.float32))
-    lines = [f"C {x / 4:.3f} {y / 4:.3f} 0 {charge:.3f}" for (x, y), charge in zip(atoms, charges, strict=True)]
-    xyz = "\n".join([str(len(atoms)), "A synthetic sample, no real molecule", *lines, ""])
-    return files | {"xyz": xyz.encode(), "desc_0.npy": field.getvalue()}
+    files["xyz"] = xyz_text(atoms, charges).encode()
+
+    field = 0.03 * np.exp(-squared_distances / 18) @ charges
+    npy = io.BytesIO()
+    np.save(npy, field.astype(np.float32))
+    files["desc_0.npy"] = npy.getvalue()
+    return files
+
+
+def xyz_text(atoms: np.ndarray, charges: np.ndarray) -> str:
+    lines = [str(len(atoms)), "A synthetic sample, no real molecule"]
+    for (x, y), charge in zip(atoms, charges, strict=True):
+        lines.append(f"C {x / 4:.3f} {y / 4:.3f} 0 {charge:.3f}")
+    return "\n".join(lines) + "\n"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import foldwise as fw
-from simulate_electrons import simulate
+from ds_parts.electrons_simulator import simulate
 
 DATA_KEYS = ["simulate", "pixel_table", "train_df"]
 

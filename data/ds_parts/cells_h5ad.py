@@ -34,16 +34,29 @@ def open_h5ad(path: str) -> Iterator[Any]:
 
 
 def matrix_and_genes(cells: Any, cfg: fw.Config) -> tuple[Any, pd.Index]:
-    layers = ["X", *(["raw"] if cells.raw is not None else []), *cells.layers]
-    if cfg.layer not in layers:
-        raise fw.UsageError(f"layer is {cfg.layer}, but {cells.filename} has only {', '.join(layers)}.")
-    part = cells.raw if cfg.layer == "raw" else cells
-    if cfg.gene_col and cfg.gene_col not in part.var:
-        raise fw.UsageError(f"gene_col is {cfg.gene_col}, but var has only: {', '.join(part.var.columns)}.")
-    matrix = part.X if cfg.layer in ("X", "raw") else cells.layers[cfg.layer]
+    """The matrix that `cfg.layer` names, and the names of its columns."""
+    matrix, var = find_layer(cells, cfg.layer)
     if getattr(matrix, "format", None) == "csc":  # slow to read by rows
         matrix = sparse.csr_matrix(matrix[:])
-    return matrix, pd.Index(part.var[cfg.gene_col] if cfg.gene_col else part.var.index).astype(str)
+    if not cfg.gene_col:
+        return matrix, var.index.astype(str)
+    if cfg.gene_col not in var:
+        raise fw.UsageError(f"gene_col is {cfg.gene_col}, but var has only: {', '.join(var.columns)}.")
+    return matrix, pd.Index(var[cfg.gene_col]).astype(str)
+
+
+def find_layer(cells: Any, layer: str) -> tuple[Any, pd.DataFrame]:
+    """Its matrix, and its table of genes."""
+    if layer == "X":
+        return cells.X, cells.var
+    if layer == "raw" and cells.raw is not None:
+        return cells.raw.X, cells.raw.var
+    if layer in cells.layers:
+        return cells.layers[layer], cells.var
+    layers = ["X", *cells.layers]
+    if cells.raw is not None:
+        layers.append("raw")
+    raise fw.UsageError(f"layer is {layer}, but {cells.filename} has only {', '.join(layers)}.")
 
 
 def expression(matrix: Any, rows: np.ndarray, normalize: bool) -> Iterator[np.ndarray]:
@@ -52,7 +65,9 @@ def expression(matrix: Any, rows: np.ndarray, normalize: bool) -> Iterator[np.nd
     for start in range(0, len(rows), size):
         ascending, order = np.unique(rows[start : start + size], return_inverse=True)  # as HDF5 wants them
         block = matrix[ascending]
-        block = np.nan_to_num(block.toarray() if sparse.issparse(block) else block).astype("float32")[order]
+        if sparse.issparse(block):
+            block = block.toarray()
+        block = np.nan_to_num(block).astype("float32")[order]
         if normalize:
             if (block < 0).any():
                 raise fw.UsageError(

@@ -1,0 +1,1 @@
+"""Code that datasets and prepare modules import. No config names it."""

@@ -1,0 +1,1 @@
+"""Code that metrics import. No config names it."""

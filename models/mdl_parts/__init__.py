@@ -1,0 +1,1 @@
+"""Code that models import. No config names it."""

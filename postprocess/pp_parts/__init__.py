@@ -1,0 +1,1 @@
+"""Code that postprocess modules import. No config names it."""
