@@ -13,8 +13,9 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
+from foldwise.predictions.direction import metric_mode
 from foldwise.predictions.metric_plugin import import_metric
-from foldwise.predictions.metrics import METRICS, Column, Metric, as_scores, find_metric, metric_mode, target_column
+from foldwise.predictions.metrics import METRICS, Column, Metric, as_scores, find_metric, target_column
 from foldwise.predictions.quick_metrics import MEANS, quick_score
 from foldwise.predictions.table import class_columns
 

@@ -160,12 +160,6 @@ def find_metric(name: str | None) -> Metric | None:
     return METRICS.get(_ALIASES.get(name, name))
 
 
-def metric_mode(cfg: Config) -> str:
-    """Whether a higher score ("max") or a lower one ("min") is better."""
-    stock = find_metric(cfg.metric)
-    return cfg.metric_mode or (stock.mode if stock else "max")
-
-
 def require_metric(name: str) -> Metric:
     if metric := find_metric(name):
         return metric

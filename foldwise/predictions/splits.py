@@ -1,7 +1,9 @@
-"""Which rows a run trains on, validates on and predicts."""
+"""A config's tables, and which of their rows a run trains on, validates on and predicts."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,56 @@ from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import read_table
 from foldwise.predictions.metrics import find_metric
+
+_FOLDS_SHOWN = 12
+
+
+def read_config_table(cfg: Config, path: str | Path, text_cols: Sequence[str] = ()) -> pd.DataFrame:
+    """A table of the user's, with the config's id column, labels and encoding."""
+    targets = as_list(cfg.target_cols)
+    return read_table(path, cfg.id_col, text_cols=text_cols, label_cols=targets, encoding=cfg.table_encoding)
+
+
+def read_sample(cfg: Config, path: str | Path) -> pd.DataFrame:
+    """A sample submission, with every cell as it is spelled."""
+    return read_table(path, as_text=True, encoding=cfg.table_encoding)
+
+
+def validation_rows(table: pd.DataFrame, fold: int) -> pd.DataFrame:
+    """The rows that a fold validates on. A table with no fold column is split already."""
+    if "fold" not in table:
+        return table
+    return table[table["fold"] == fold]
+
+
+def training_rows(table: pd.DataFrame, fold: int, fold_mode: str) -> pd.DataFrame:
+    """The rows that a fold trains on. A table with no fold column is split already."""
+    if "fold" not in table:
+        return table
+    if fold_mode == "forward":
+        return table[table["fold"] < fold]
+    return table[table["fold"] != fold]
+
+
+def validated_folds(table: pd.DataFrame, fold_mode: str) -> list[int]:
+    """The folds of a table that a whole cross-validation validates on."""
+    folds = sorted(int(fold) for fold in table["fold"].unique())
+    if fold_mode == "forward":
+        folds = folds[1:]  # the earliest rows have no past to train on
+    return [fold for fold in folds if fold >= 0]
+
+
+def label_range(cfg: Config, tables: Sequence[pd.DataFrame]) -> dict[str, list[float]] | None:
+    """For a metric on labels: the lowest and highest label of each numeric target in these tables."""
+    metric = find_metric(cfg.metric)
+    if not metric or metric.wants != "labels":
+        return None
+    targets = pd.concat([table.filter(as_list(cfg.target_cols)) for table in tables])
+    numbers = targets.select_dtypes("number").dropna(axis=1, how="all")
+    ranges = {}
+    for name, column in numbers.items():
+        ranges[str(name)] = [float(column.min()), float(column.max())]
+    return ranges or None
 
 
 @dataclass
@@ -31,115 +83,132 @@ class Tables:
         return bool(self.test[targets].notna().any(axis=None))
 
     def label_range(self, cfg: Config) -> dict[str, list[float]] | None:
-        """For a metric on labels: the lowest and highest label of each numeric target."""
-        metric = find_metric(cfg.metric)
-        if not metric or metric.wants != "labels" or self.train is None:
+        if self.train is None:
             return None
-        targets = pd.concat(
-            [rows.filter(as_list(cfg.target_cols)) for rows in (self.train, self.val) if rows is not None]
-        )
-        numbers = targets.select_dtypes("number").dropna(axis=1, how="all")
-        return {str(name): [float(column.min()), float(column.max())] for name, column in numbers.items()} or None
+        return label_range(cfg, [rows for rows in (self.train, self.val) if rows is not None])
 
     def to_evaluate(self, cfg: Config) -> dict[str, pd.DataFrame | None]:
         """The rows of each stage that this run evaluates."""
-        no_tables = not cfg.train_df and not cfg.val_df and (cfg.train or not cfg.test_df)
-        stages = {
-            "val": (cfg.val and (self.val is not None or no_tables), self.val),
-            "train_val": (cfg.train_val, self.train),
-            "test": (cfg.test, self.test),
-        }
-        return {stage: rows for stage, (wanted, rows) in stages.items() if wanted}
+        has_no_tables = not cfg.train_df and not cfg.val_df and (cfg.train or not cfg.test_df)
+        stages = {}
+        if cfg.val and (self.val is not None or has_no_tables):
+            stages["val"] = self.val
+        if cfg.train_val:
+            stages["train_val"] = self.train
+        if cfg.test:
+            stages["test"] = self.test
+        return stages
 
 
 def read_tables(cfg: Config) -> Tables:
     """Read the config's tables and split them by `cfg.fold`."""
-    needs_train = cfg.train or cfg.train_val or (cfg.val and cfg.fold is not None and not cfg.val_df)
-    # A model that takes the dataset gets the training one when it only predicts too, if that table is at hand.
-    at_hand = isinstance(cfg.train_df, str) and os.path.exists(cfg.train_df)
-    train = _read(cfg, "train_df") if needs_train or at_hand else None
-    val = _read(cfg, "val_df") if cfg.val else None
-    test = _read(cfg, "test_df") if cfg.test else None
-    if cfg.create_submission and cfg.test and cfg.sample_submission:
-        sample = _existing(cfg, "sample_submission")
-        if cfg.train and cfg.rank == 0 and not submission_writer(cfg):
-            # So that damage is told before the training, and not after it.
-            read_table(sample, as_text=True, encoding=cfg.table_encoding)
-    if cfg.pretrained_weights and cfg.train:
-        _existing(cfg, "pretrained_weights")
-    if cfg.test and cfg.train_df and not cfg.test_df and cfg.config_overrides.get("test"):
-        raise UsageError("--test needs test_df.")
+    train = val = test = None
+    if cfg.train_df and _reads_train_df(cfg):
+        train = _read(cfg, "train_df")
+    if cfg.val_df and cfg.val:
+        val = _read(cfg, "val_df")
+    if cfg.test_df and cfg.test:
+        test = _read(cfg, "test_df")
+    _check_other_inputs(cfg)
 
-    same_file = val is not None and train is not None and os.path.samefile(*_paths(cfg))
-    in_sample = same_file and cfg.fold in (None, -1)
-    if cfg.fold is not None:
-        k = max(cfg.fold, 0)
-        if val is not None and "fold" in val:
-            val = _rows_of_fold(val, k, "val_df")
-        elif val is None and train is not None and cfg.val:
-            val, in_sample = _rows_of_fold(train, k, "train_df"), cfg.fold == -1
-        if train is not None and cfg.fold >= 0:
-            train = _training_rows(cfg, train)
-        elif not in_sample and train is not None and val is not None and cfg.id_col in val and cfg.id_col in train:
-            in_sample = "fold" in val and bool(val[cfg.id_col].astype(str).isin(train[cfg.id_col].astype(str)).any())
+    val = _validation_table(cfg, train, val)
+    in_sample = _is_in_sample(cfg, train, val)
+    if train is not None and cfg.fold is not None and cfg.fold >= 0:
+        train = _training_table(cfg, train, cfg.fold)
     return Tables(_limited(cfg, train), _limited(cfg, val), _limited(cfg, test), in_sample)
 
 
-def _paths(cfg: Config) -> tuple[str, str]:
-    return _existing(cfg, "train_df"), _existing(cfg, "val_df")
+def _reads_train_df(cfg: Config) -> bool:
+    validates_on_it = cfg.val and cfg.fold is not None and not cfg.val_df
+    if cfg.train or cfg.train_val or validates_on_it:
+        return True
+    # A model that takes the dataset gets the training one when it only predicts too, if that table is at hand.
+    return isinstance(cfg.train_df, str) and os.path.exists(cfg.train_df)
 
 
-def _existing(cfg: Config, key: str) -> str:
+def _existing_path(cfg: Config, key: str) -> str:
     path = for_fold(cfg, key) or ""
     if not os.path.exists(path):
         raise UsageError(f"{key} is {path}, which does not exist.")
     return path
 
 
-def _read(cfg: Config, key: str) -> pd.DataFrame | None:
-    if not getattr(cfg, key):
-        return None
-    targets = as_list(cfg.target_cols)
-    table = read_table(_existing(cfg, key), cfg.id_col, label_cols=targets, encoding=cfg.table_encoding)
+def _read(cfg: Config, key: str) -> pd.DataFrame:
+    table = read_config_table(cfg, _existing_path(cfg, key))
     by_lower_case = {name.lower(): name for name in table}
-    for name in (*as_list(cfg.id_col), *targets):
+    for name in (*as_list(cfg.id_col), *as_list(cfg.target_cols)):
         if name not in table and name.lower() in by_lower_case:
             warn(f"{key} has no column {name}, but has {by_lower_case[name.lower()]}. Letter case counts.")
     return table
 
 
-def _folds(table: pd.DataFrame, key: str) -> pd.Series:
-    if "fold" not in table:
+def _check_other_inputs(cfg: Config) -> None:
+    """So that a missing or damaged file is told before the training, and not after it."""
+    if cfg.create_submission and cfg.test and cfg.sample_submission:
+        sample = _existing_path(cfg, "sample_submission")
+        if cfg.train and cfg.rank == 0 and not submission_writer(cfg):
+            read_sample(cfg, sample)
+    if cfg.pretrained_weights and cfg.train:
+        _existing_path(cfg, "pretrained_weights")
+    if cfg.test and cfg.train_df and not cfg.test_df and cfg.config_overrides.get("test"):
+        raise UsageError("--test needs test_df.")
+
+
+def _validation_table(cfg: Config, train: pd.DataFrame | None, val: pd.DataFrame | None) -> pd.DataFrame | None:
+    if cfg.fold is None:
+        return val
+    fold = max(cfg.fold, 0)  # fold -1 is scored on fold 0's rows
+    if val is not None:
+        return _rows_to_validate_on(val, fold, "val_df")
+    if train is not None and cfg.val:
+        _require_fold_column(train)
+        return _rows_to_validate_on(train, fold, "train_df")
+    return None
+
+
+def _rows_to_validate_on(table: pd.DataFrame, fold: int, key: str) -> pd.DataFrame:
+    rows = validation_rows(table, fold)
+    if rows.empty:
+        folds = first_few(sorted(table["fold"].unique()), _FOLDS_SHOWN)
+        raise UsageError(f"{key} has no rows of fold {fold}. Its folds are {folds}.")
+    return rows
+
+
+def _training_table(cfg: Config, table: pd.DataFrame, fold: int) -> pd.DataFrame:
+    if not cfg.val_df or cfg.fold_mode == "forward":
+        _require_fold_column(table)
+    rows = training_rows(table, fold, cfg.fold_mode)
+    if rows.empty:
+        raise UsageError(f"train_df leaves no rows to train on for fold {fold} with fold_mode {cfg.fold_mode}.")
+    return rows
+
+
+def _require_fold_column(train: pd.DataFrame) -> None:
+    if "fold" not in train:
         raise UsageError(
-            f"{key} has no fold column.{did_you_mean('fold', table.columns)} Add one with `foldwise folds`, "
+            f"train_df has no fold column.{did_you_mean('fold', train.columns)} Add one with `foldwise folds`, "
             "or give val_df, or train without --fold."
         )
-    return table["fold"]
 
 
-def _rows_of_fold(table: pd.DataFrame, k: int, key: str) -> pd.DataFrame:
-    folds = _folds(table, key)
-    if not (folds == k).any():
-        raise UsageError(f"{key} has no rows of fold {k}. Its folds are {first_few(sorted(folds.unique()), 12)}.")
-    return table[folds == k]
-
-
-def _training_rows(cfg: Config, table: pd.DataFrame) -> pd.DataFrame:
-    if "fold" not in table and cfg.val_df and cfg.fold_mode != "forward":
-        return table  # split already
-    folds = _folds(table, "train_df")
-    rows = table[folds < cfg.fold] if cfg.fold_mode == "forward" else table[folds != cfg.fold]
-    if rows.empty:
-        raise UsageError(f"train_df leaves no rows to train on for fold {cfg.fold} with fold_mode {cfg.fold_mode}.")
-    return rows
+def _is_in_sample(cfg: Config, train: pd.DataFrame | None, val: pd.DataFrame | None) -> bool:
+    if train is None or val is None or cfg.fold not in (None, -1):
+        return False
+    if not cfg.val_df or os.path.samefile(_existing_path(cfg, "train_df"), _existing_path(cfg, "val_df")):
+        return True
+    if cfg.fold is None or "fold" not in val or cfg.id_col not in val or cfg.id_col not in train:
+        return False
+    return bool(val[cfg.id_col].astype(str).isin(train[cfg.id_col].astype(str)).any())
 
 
 def _limited(cfg: Config, table: pd.DataFrame | None) -> pd.DataFrame | None:
     if table is None:
         return None
     if 0 < cfg.row_limit < len(table):
-        # Spread out, since tables are often sorted by class; and whole ids, since an item may have several rows.
         picked = np.zeros(len(table), dtype=bool)
-        picked[np.linspace(0, len(table) - 1, cfg.row_limit).astype(int)] = True
-        table = table[table[cfg.id_col].isin(table[cfg.id_col][picked]) if cfg.id_col in table else picked]
+        picked[np.linspace(0, len(table) - 1, cfg.row_limit).astype(int)] = True  # tables are often sorted by class
+        if cfg.id_col in table:  # an item may have several rows
+            ids = table[cfg.id_col]
+            picked = ids.isin(ids[picked]).to_numpy()
+        table = table[picked]
     return table.reset_index(drop=True)

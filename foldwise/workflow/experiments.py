@@ -15,7 +15,8 @@ from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.files import digest, read_json
 from foldwise.core.tables import read_table
 from foldwise.predictions.averaging import average, average_runs, target_columns
-from foldwise.predictions.metrics import find_metric, metric_mode
+from foldwise.predictions.direction import metric_mode
+from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.truth import Truth
 from foldwise.store.migrations import read_stored
 from foldwise.store.run_folder import RunFolder

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import InitVar, asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from foldwise.config.options import Config, as_list
+from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, did_you_mean
-from foldwise.predictions.metrics import find_metric, metric_mode
+from foldwise.predictions.direction import higher_is_better
 from foldwise.store.records import TrainingSummary
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Progress:
         name = self._monitored(figures)
         if name is None:
             return False
-        higher = self._higher_is_better(name)
+        higher = higher_is_better(cfg, name)
         label = f"{name} ({cfg.metric})" if name == "score" else name
         if (label, higher) != (self.monitored, self.higher_is_better):  # first, or changed while the run was stopped
             self.forget_best()
@@ -135,15 +135,6 @@ class Progress:
         if "loss" not in figures and (cfg.early_stopping or cfg.final_weights == "best"):
             raise UsageError("early_stopping and final_weights=best need a score or a validation loss.")
         return "loss" if "loss" in figures else None
-
-    def _higher_is_better(self, name: str) -> bool:
-        cfg = self._cfg
-        if name == "score":
-            return metric_mode(cfg) == "max"
-        for listed in [*as_list(cfg.metric), *as_list(cfg.extra_metrics)]:
-            if (name == listed or name.startswith(f"{listed}_")) and (stock := find_metric(listed)):
-                return (metric_mode(cfg) if listed == cfg.metric else stock.mode) == "max"
-        return "loss" not in name and metric_mode(cfg) == "max"
 
     def forget_best(self) -> None:
         self.best = self.best_epoch = self.best_step = None

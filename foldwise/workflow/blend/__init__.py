@@ -15,8 +15,9 @@ from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import write_table
 from foldwise.predictions.averaging import line_up, positions_of, target_columns
+from foldwise.predictions.direction import metric_mode
 from foldwise.predictions.judge import AnyJudge, Judge, StockJudge, finite, numeric_columns
-from foldwise.predictions.metrics import METRICS, find_metric, metric_mode
+from foldwise.predictions.metrics import METRICS, find_metric
 from foldwise.predictions.splits import Tables
 from foldwise.predictions.truth import Truth
 from foldwise.store.sources import copy_sources

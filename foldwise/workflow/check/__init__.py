@@ -13,7 +13,7 @@ from foldwise.config.options import Config
 from foldwise.config.prepare import prepare_data
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import read_table, write_table
-from foldwise.predictions.splits import read_tables
+from foldwise.predictions.splits import read_sample, read_tables
 from foldwise.predictions.truth import Truth
 from foldwise.store.log_keys import FINAL
 from foldwise.store.log_reader import read_log
@@ -100,7 +100,7 @@ def _sample_for_own_writer(cfg: Config, rows: int, folder: Path) -> dict[str, st
         return {}
     only_test = {"train": False, "val": False, "train_val": False, "row_limit": rows}
     test: Any = read_tables(Config(**vars(cfg) | only_test)).test
-    sample = read_table(cfg.sample_submission, as_text=True, encoding=cfg.table_encoding)
+    sample = read_sample(cfg, cfg.sample_submission)
     id_col = cfg.id_col if cfg.id_col in sample else sample.columns[0]
     if id_col not in test or not (predicted := sample[id_col].isin(test[id_col].astype(str))).any():
         return {}

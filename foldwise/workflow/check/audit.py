@@ -11,7 +11,8 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.tables import column_text, is_continuous, read_table
+from foldwise.core.tables import column_text, is_continuous
+from foldwise.predictions.splits import read_config_table, read_sample, training_rows, validation_rows
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,9 @@ def audit_tables(cfg: Config) -> list[Finding]:
     @cache
     def read(path: str | Path, as_text: bool = False) -> pd.DataFrame | None:
         try:
-            groups, targets = as_list(cfg.group_col), as_list(cfg.target_cols)
-            return read_table(
-                path, cfg.id_col, as_text=as_text, text_cols=groups, label_cols=targets, encoding=cfg.table_encoding
-            )
+            if as_text:
+                return read_sample(cfg, path)
+            return read_config_table(cfg, path, text_cols=as_list(cfg.group_col))
         except UsageError as error:
             findings.append(Finding("error", str(error)))
             return None
@@ -116,10 +116,8 @@ def _splits(cfg: Config, trains: list[pd.DataFrame], vals: list[pd.DataFrame]) -
             yield Finding("error", f"The list in train_df or val_df has no table for fold {fold}.")
             continue
         train, val = (tables[fold if len(tables) > 1 else 0] for tables in (trains, held))
-        if "fold" in val:
-            val = val[val["fold"] == fold]
-        if "fold" in train:
-            train = train[train["fold"] < fold if forward else train["fold"] != fold]
+        val = validation_rows(val, fold)
+        train = training_rows(train, fold, cfg.fold_mode)
         if val.empty or train.empty:
             level = "error" if fold in wanted else "warning"
             yield Finding(level, f"Fold {fold} has no rows to {'validate' if val.empty else 'train'} on.")

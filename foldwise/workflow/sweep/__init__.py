@@ -14,7 +14,7 @@ from foldwise.config.prepare import prepare_data
 from foldwise.core.console import say
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.secrets import masked
-from foldwise.predictions.metrics import find_metric, metric_mode
+from foldwise.predictions.direction import known_mode, metric_mode
 from foldwise.predictions.truth import Truth
 from foldwise.store.describe import describe
 from foldwise.store.identity import fingerprint_of
@@ -186,20 +186,11 @@ def _objectives(cfg: Config, given: Sequence[str]) -> dict[str, str]:
     for text in as_list(given) or [default]:
         name, _, mode = text.partition(":")
         name = "val_loss" if name in ("loss", "val_loss") else name.removeprefix("val_")
-        mode = mode or _known_mode(cfg, name) or ("" if given else metric_mode(cfg))
+        mode = mode or known_mode(cfg, name) or ("" if given else metric_mode(cfg))
         if mode not in ("max", "min"):
             raise UsageError(f"Say which way is better: --objective {name}:max or {name}:min.")
         objectives[name] = mode
     return objectives
-
-
-def _known_mode(cfg: Config, name: str) -> str | None:
-    if name == "score" or name == cfg.metric:
-        return metric_mode(cfg)
-    for listed in [*as_list(cfg.metric), *as_list(cfg.extra_metrics)]:
-        if (name == listed or name.startswith(f"{listed}_")) and (stock := find_metric(listed)):
-            return stock.mode
-    return "min" if "loss" in name or name == "train_seconds" else None
 
 
 def _folds(cfg: Config, given: Sequence[int] | str | None) -> list[int | None]:
