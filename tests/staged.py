@@ -9,7 +9,7 @@ from foldwise.store.plan import Wanted
 from foldwise.store.records import Result, TrainingSummary
 from foldwise.store.run_folder import RunFolder, fold_folder
 from foldwise.store.start import start_run, write_settings
-from foldwise.workflow.jobs.project import Source
+from foldwise.workflow.jobs.project import ProjectSpec
 from foldwise.workflow.summary import write_summary
 from harness import Project
 
@@ -39,7 +39,7 @@ def stage(name, oof, test=None, *, seed=0, summed_up=True, **overrides):
     tables = {"test_df": "test.csv", "sample_submission": "sample.csv"} if test is not None else {}
     overrides = {"name": name, "train_df": "train.csv", "seed": seed} | tables | overrides
     for fold, rows in oof.groupby("fold"):
-        cfg = Source(Path.cwd(), "cfg_toy", overrides | {"fold": int(fold)}).load()
+        cfg = ProjectSpec(Path.cwd(), "cfg_toy", overrides | {"fold": int(fold)}).load()
         run = stage_run(cfg)
         write_table(rows.drop(columns="fold"), run.predictions("val"))
         if test is not None:

@@ -14,7 +14,7 @@ from foldwise.core.errors import FoldwiseError, UsageError
 from foldwise.core.files import PARTIAL, disk_errors, write_json
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.workflow.experiments import Experiment
-from foldwise.workflow.jobs.project import Source
+from foldwise.workflow.jobs.project import ProjectSpec
 from foldwise.workflow.predict import PathLike, final_checkpoint, load_members
 
 _PACKAGE = Path(__file__).parents[1]
@@ -107,7 +107,7 @@ def _copy_runs(experiments: Mapping[Path, Experiment]) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             for file in (files.manifest, files.config, files.result):
                 shutil.copyfile(file, folder / file.name)
-            for tree in (Source.saved_with(files).folder, *filter(Path.is_dir, [files.assets])):
+            for tree in (ProjectSpec.saved_with(files).folder, *filter(Path.is_dir, [files.assets])):
                 shutil.copytree(tree, folder / tree.name, ignore=_NO_CACHES)
     # From the folder that holds this package, so that it is found even where it is not installed.
     command = [sys.executable, "-m", "foldwise.engine.checkpoint.strip", *map(str, weights)]

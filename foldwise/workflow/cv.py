@@ -26,7 +26,7 @@ from foldwise.workflow.compare.gaps import store_scores
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.devices import make_slots
 from foldwise.workflow.jobs.launch import Job, run_jobs
-from foldwise.workflow.jobs.project import Source, frozen
+from foldwise.workflow.jobs.project import ProjectSpec, frozen
 from foldwise.workflow.summary import write_summary
 
 _SECONDS_BETWEEN_LINES = 300  # where there is no bar
@@ -114,7 +114,7 @@ def _existing_folds(cfg: Config, folds: list[int]) -> list[int]:
 class _RunJob(Job):
     """The job of one fold and seed. It passes if the run has finished, or if another process holds it."""
 
-    def __init__(self, source: Source, cfg: Config, fold: int, seed: int) -> None:
+    def __init__(self, source: ProjectSpec, cfg: Config, fold: int, seed: int) -> None:
         path = Path(str(cfg.output_dir))
         super().__init__(source, {"fold": fold, "seed": seed}, path / "logs" / f"fold{fold}_seed{seed}.log")
         self.cfg, self.fold = copy.copy(cfg), fold

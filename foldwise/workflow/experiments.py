@@ -21,7 +21,7 @@ from foldwise.predictions.truth import Truth
 from foldwise.store.migrations import read_stored
 from foldwise.store.run_folder import RunFolder
 from foldwise.store.runs import StoredRun, find_experiments, runs_in
-from foldwise.workflow.jobs.project import Source
+from foldwise.workflow.jobs.project import ProjectSpec
 
 SUMMARY, OOF, TEST, SUBMISSION = "cv.json", "oof.csv", "predictions_test.csv", "submission.csv"
 
@@ -95,10 +95,10 @@ class Experiment:
         return metric_mode(self.options)
 
     @property
-    def source(self) -> Source:
-        return Source.saved_with(self.runs[0].folder)
+    def source(self) -> ProjectSpec:
+        return ProjectSpec.saved_with(self.runs[0].folder)
 
-    def config(self, source: Source | None = None) -> Config:
+    def config(self, source: ProjectSpec | None = None) -> Config:
         """The config, loaded from the saved source, as a metric or `make_submission` needs it."""
         cfg, files = (source or self.source).load(), self.runs[0].folder
         cfg.seed, cfg.run_dir, cfg.assets_dir = files.seed, files.path, files.assets

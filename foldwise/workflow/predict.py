@@ -27,7 +27,7 @@ from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.devices import Slot, make_slots, visible_gpus
 from foldwise.workflow.jobs.launch import Job, run_jobs
 from foldwise.workflow.jobs.overrides import THROWAWAY, sample_settings
-from foldwise.workflow.jobs.project import Source
+from foldwise.workflow.jobs.project import ProjectSpec
 from foldwise.workflow.jobs.scratch import private_folder
 
 PathLike = str | os.PathLike[str]
@@ -129,7 +129,7 @@ class _Prediction(Job):
     def __init__(self, experiment: Experiment, run: StoredRun, folder: Path, overrides: Mapping[str, Any]) -> None:
         where = {"output_dir": folder, "fold": run.fold, "seed": run.seed}
         weights = {"pretrained_weights": final_checkpoint(run, overrides.get("final_weights"))}
-        super().__init__(Source.saved_with(run.folder), {**overrides, **where, **weights}, folder / "console.log")
+        super().__init__(ProjectSpec.saved_with(run.folder), {**overrides, **where, **weights}, folder / "console.log")
         self.experiment, self.run, self.files = experiment, run, RunFolder(folder / fold_name(run.fold), run.seed)
         self.table, self.is_submission = pd.DataFrame(), False
 

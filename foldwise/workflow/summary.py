@@ -21,7 +21,7 @@ from foldwise.store.migrations import FORMAT
 from foldwise.store.run_folder import REPLACED
 from foldwise.store.runs import StoredRun
 from foldwise.workflow.experiments import OOF, SUBMISSION, SUMMARY, TEST, Experiment, read_summary
-from foldwise.workflow.jobs.project import Source
+from foldwise.workflow.jobs.project import ProjectSpec
 
 
 def summarise(experiment: Experiment) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def summarise(experiment: Experiment) -> dict[str, Any]:
 
 
 def write_summary(
-    path: Path, identity: str | None = None, source: Source | None = None, wanted: Sequence[tuple[int, int]] = ()
+    path: Path, identity: str | None = None, source: ProjectSpec | None = None, wanted: Sequence[tuple[int, int]] = ()
 ) -> dict[str, Any]:
     """Write oof.csv, cv.json, and with a test stage predictions_test.csv and submission.csv.
 
@@ -87,7 +87,7 @@ def _has_oof(experiment: Experiment) -> bool:
     return any(run.folder.predictions("val").exists() for run in experiment.runs)
 
 
-def _score(experiment: Experiment, source: Source | None) -> tuple[dict[str, Any], pd.DataFrame | None]:
+def _score(experiment: Experiment, source: ProjectSpec | None) -> tuple[dict[str, Any], pd.DataFrame | None]:
     cfg, runs = experiment.options, experiment.runs
     in_all_folds = set.intersection(*({run.seed for run in seeds} for seeds in experiment.by_fold.values()))
     folds = {str(fold or 0): _mean_score(seeds) for fold, seeds in experiment.by_fold.items()}

@@ -34,7 +34,7 @@ from foldwise.workflow.blend.members import (
 from foldwise.workflow.blend.record import SOURCE, Blend, is_blend, member_values
 from foldwise.workflow.blend.thresholds import Rule, Thresholds, apply_thresholds
 from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, Experiment
-from foldwise.workflow.jobs.project import Source, without_secrets
+from foldwise.workflow.jobs.project import ProjectSpec, without_secrets
 from foldwise.workflow.summary import submission_of
 
 METHODS = ("hill", "mean", "rank", "rank-hill")
@@ -105,7 +105,7 @@ def blend(
 
 def _scoring(cfg: Config | None, first: Experiment | None, out: Path) -> tuple[Config, Truth]:
     if cfg is not None:
-        cfg = Source(cfg.project_dir, str(cfg.config_file), cfg.config_overrides).load()
+        cfg = ProjectSpec(cfg.project_dir, str(cfg.config_file), cfg.config_overrides).load()
         cfg.run_dir, cfg.assets_dir = out, out / SOURCE / "assets"
         truth = Truth(cfg)
         if not cfg.label_range and (known := Tables(truth.table, None, None).label_range(cfg)):

@@ -19,7 +19,7 @@ from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.workflow.blend.climbing import mix
 from foldwise.workflow.blend.thresholds import Rule, apply_thresholds
 from foldwise.workflow.experiments import Experiment
-from foldwise.workflow.jobs.project import Source
+from foldwise.workflow.jobs.project import ProjectSpec
 
 RECIPE, SOURCE = "blend.json", "source"
 # For each of the blend's columns, the member's column that gives it, or {"one_minus": column}.
@@ -104,7 +104,7 @@ class Blend:
 
     def config(self) -> Config:
         """The config whose metric scored the blend, and whose `to_submission` applies."""
-        cfg = Source((self.path / SOURCE).absolute(), self.settings["name"], self.settings["overrides"]).load()
+        cfg = ProjectSpec((self.path / SOURCE).absolute(), self.settings["name"], self.settings["overrides"]).load()
         cfg.run_dir, cfg.assets_dir = self.path, self.path / SOURCE / "assets"
         cfg.use_assets = cfg.assets_dir.is_dir()
         return cfg

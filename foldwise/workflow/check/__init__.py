@@ -23,7 +23,7 @@ from foldwise.workflow.check.audit import Finding, audit_tables
 from foldwise.workflow.jobs.devices import make_slots
 from foldwise.workflow.jobs.launch import Job
 from foldwise.workflow.jobs.overrides import THROWAWAY
-from foldwise.workflow.jobs.project import Source
+from foldwise.workflow.jobs.project import ProjectSpec
 
 _FEWEST_ROWS = 32
 
@@ -54,7 +54,7 @@ def check(cfg: Config, rows: int | None = None, ranks: int = 1) -> Checked:
     with tempfile.TemporaryDirectory(prefix="foldwise-check-") as folder:
         overrides: dict[str, Any] = THROWAWAY | _shortened(cfg, rows) | {"output_dir": folder, "fold": cfg.fold}
         overrides |= {"seed": max(cfg.seed, 0)} | _sample_for_own_writer(cfg, overrides["row_limit"], Path(folder))
-        job = Job(Source(cfg.project_dir, str(cfg.config_file), cfg.config_overrides), overrides).start(slot)
+        job = Job(ProjectSpec(cfg.project_dir, str(cfg.config_file), cfg.config_overrides), overrides).start(slot)
         stages = {}
         if job.wait() == 0:
             run = RunFolder(Path(folder) / fold_name(cfg.fold), overrides["seed"])

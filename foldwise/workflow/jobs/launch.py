@@ -16,7 +16,7 @@ from foldwise.config.loading import OVERRIDES_FILE
 from foldwise.core.errors import FoldwiseError, RunBusy, Stopped, UploadIncomplete, UsageError
 from foldwise.core.status import NOTICES_FILE, STATUS_FILE, Failure, read_failure, read_notices
 from foldwise.workflow.jobs.devices import Slot
-from foldwise.workflow.jobs.project import Source
+from foldwise.workflow.jobs.project import ProjectSpec
 from foldwise.workflow.jobs.scratch import lifeline, private_folder
 
 _SECONDS_TO_END_AT_ONCE = 35  # torchrun gives its ranks 30
@@ -28,7 +28,7 @@ class Job:
 
     def __init__(
         self,
-        source: Source,
+        source: ProjectSpec,
         overrides: Mapping[str, Any] | None = None,
         log: Path | None = None,
         env: Mapping[str, str] | None = None,

@@ -30,7 +30,7 @@ def without_secrets(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Source:
+class ProjectSpec:
     """A competition folder, a config in it, and overrides. Data paths still count from the working folder."""
 
     folder: Path
@@ -38,7 +38,7 @@ class Source:
     overrides: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def saved_with(cls, run: RunFolder) -> "Source":
+    def saved_with(cls, run: RunFolder) -> "ProjectSpec":
         """What the run was started with, less its secrets."""
         manifest = run.read_manifest()
         if not manifest or not run.source.is_dir():
@@ -58,7 +58,7 @@ class Source:
 
 
 @contextmanager
-def frozen(cfg: Config) -> Iterator[Source]:
+def frozen(cfg: Config) -> Iterator[ProjectSpec]:
     """A private, temporary copy of the code that `cfg` was loaded from, with its overrides.
 
     What is not code is linked, for plug-ins that read files beside themselves.
@@ -85,4 +85,4 @@ def frozen(cfg: Config) -> Iterator[Source]:
         inside = {
             key: value for key, value in paths.items() if any(Path(p).is_relative_to(root) for p in as_list(value))
         }
-        yield Source(copy, cfg.config_file.stem, cfg.config_overrides | inside)
+        yield ProjectSpec(copy, cfg.config_file.stem, cfg.config_overrides | inside)

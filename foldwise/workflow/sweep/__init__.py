@@ -21,7 +21,7 @@ from foldwise.store.identity import fingerprint_of
 from foldwise.workflow.check import fold_to_try
 from foldwise.workflow.jobs.devices import Slot, make_slots
 from foldwise.workflow.jobs.launch import Job, stopping
-from foldwise.workflow.jobs.project import Source, frozen
+from foldwise.workflow.jobs.project import ProjectSpec, frozen
 from foldwise.workflow.sweep.best_config import ConfigWriter
 from foldwise.workflow.sweep.search_space import SearchSpace
 from foldwise.workflow.sweep.study import Held, Search, Study, trials_table
@@ -95,7 +95,7 @@ class _Sweeper:
         objectives = [f"{name}:{mode}" for name, mode in self.study.search.objectives.items()]
         return shared | self.about | self.fixed | {"objectives": objectives}
 
-    def run(self, source: Source, slots: Sequence[Slot]) -> Sweep:
+    def run(self, source: ProjectSpec, slots: Sequence[Slot]) -> Sweep:
         active: dict[int, tuple[Held, TrialRun]] = {}
         jobs: list[Job] = []
         failures, look_for_work = 0, True
@@ -124,7 +124,7 @@ class _Sweeper:
             raise _nothing_works(trial)
         return swept
 
-    def _take(self, source: Source, slot: Slot) -> tuple[Held, TrialRun] | None:
+    def _take(self, source: ProjectSpec, slot: Slot) -> tuple[Held, TrialRun] | None:
         with self.study.locked():
             held = self.study.take(self.space)
             if held is None:
