@@ -30,7 +30,7 @@ from foldwise.core.tables.layout import (
 )
 from foldwise.core.tables.values import cell_text
 
-BLOCK_BYTES = 2**23
+BLOCK_BYTES = 2**22
 MAX_SHEET_CELLS = 50_000_000
 SHEET_ROWS = 1_048_576
 

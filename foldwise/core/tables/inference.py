@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from foldwise.core.tables.values import Table, first_row, is_text, plain_integers
+from foldwise.core.tables.values import Table, cast_cells, first_row, is_text, plain_integers
 
 # pandas' own list, which it does not make public.
 MISSING = (
@@ -69,7 +69,7 @@ def _as_spelled(cells: pa.ChunkedArray) -> np.ndarray | pd.Series:
 
 def _as_words(cells: pa.ChunkedArray) -> pd.Series:
     words = cells.to_pandas()
-    missing = pc.is_in(cells, pa.array(MISSING))
+    missing = _is_missing(cells)
     if pc.any(missing).as_py():
         words[missing.to_numpy()] = np.nan
     return words
@@ -95,18 +95,21 @@ def _as_integers(cells: pa.ChunkedArray) -> np.ndarray | None:
 
 
 def _as_floats(cells: pa.ChunkedArray, starts_whole: bool) -> np.ndarray | None:
-    missing = pc.is_in(cells, pa.array(MISSING))
-    has_gaps = pc.any(missing).as_py()
-    if has_gaps:
-        cells = pc.if_else(missing, None, cells)
-    floats = cells.cast(pa.float64()).to_numpy()
-    if starts_whole and not has_gaps and (floats == floats.round()).all():  # +7 is an integer, and 7.0 is not
+    try:
+        floats = cast_cells(cells, pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        floats = cast_cells(pc.if_else(_is_missing(cells), None, cells), pa.float64()).to_numpy()
+    if starts_whole and (floats == floats.round()).all():  # +7 is an integer, and 7.0 is not
         return None
     # pandas takes NAN for a word, and may keep an integer past int64 as one.
-    ordinary = (np.abs(floats) < 2**63) | np.isinf(floats) | missing.to_numpy()
-    if not ordinary.all():
+    doubtful = ~((np.abs(floats) < 2**63) | np.isinf(floats))
+    if doubtful.any() and not pc.all(_is_missing(cells.filter(doubtful))).as_py():
         return None
     return floats
+
+
+def _is_missing(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.is_in(cells, pa.array(MISSING))
 
 
 def read_local_numbers(table: Table, columns: pa.Table, exact: Collection[str]) -> None:

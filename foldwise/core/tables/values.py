@@ -80,11 +80,16 @@ def column_text(column: pd.Series) -> pd.Series:
     return pd.Series([cell_text(cell) for cell in column], index=column.index, dtype=str)
 
 
+def cast_cells(cells: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    """Raises ArrowInvalid. pyarrow is slow to fail on many cells, so the first ones are tried by themselves."""
+    cells[:100].cast(kind)
+    return cells.cast(kind)
+
+
 def plain_integers(cells: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
     """The texts as int64, if that loses nothing of their spelling, as it would of 007 or +7."""
     try:
-        cells[:10].cast(pa.int64())  # a cast is slow to fail on many cells
-        integers = cells.cast(pa.int64())
+        integers = cast_cells(cells, pa.int64())
     except pa.ArrowInvalid:
         return None
     if not integers.cast(cells.type).equals(cells):
