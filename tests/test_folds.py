@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 from foldwise.cli import main
 from foldwise.core.errors import UsageError
 from foldwise.core.tables import read_table
-from foldwise.workflow.folds import make_folds
+from foldwise.workflow.folds import balance, make_folds
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 
@@ -142,3 +142,8 @@ def test_a_table_never_loses_its_own_folds(folds, tmp_path):
     table = "id,fold\n1,5\n2,6\n"
     assert folds(table, out="in.csv") == 2
     assert (tmp_path / "in.csv").read_text() == table
+
+
+def test_the_balance_of_several_yes_or_no_columns_counts_the_yes():
+    df = pd.DataFrame({"fold": [0, 0, 1, 1], "a": [True, False, False, False], "b": [0, 1, 1, 1]})
+    assert balance(df, stratify=["a", "b"]).to_dict("list") == {"rows": [2, 2], "a=1": [1, 0], "b=1": [1, 2]}

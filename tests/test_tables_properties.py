@@ -58,10 +58,21 @@ def test_what_is_written_is_read_back(folder, rows, suffix):
     assert_holds(folder / f"t.{suffix}", rows)
 
 
+@quick
+@given(st.lists(st.integers(-20, 20).map(str) | st.text("007-+x ", min_size=1, max_size=3), min_size=1, max_size=3))
+def test_ids_are_integers_only_if_that_keeps_their_spelling(folder, spelled):
+    (folder / "t.csv").write_text("id,a\n" + "".join(f"{each},x\n" for each in spelled))
+    found = read_table(folder / "t.csv", "id")["id"]
+    assert found.astype(str).tolist() == spelled
+    plain = {str(number) for number in range(-99, 1000)}
+    assert (found.dtype == "int64") == plain.issuperset(spelled)
+
+
 SPELLINGS = [
     *("1", "-20", "007", "+7", " 7", "-0", "0x1F", "1_0", str(2**63), "1.0", "0.5", ".5", "1e3", "1e30"),
     *(
         "0.30000000000000004",
+        " 0.30000000000000004",
         "inf",
         "-Infinity",
         "NAN",

@@ -233,8 +233,9 @@ def test_a_long_column_has_one_type(read):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
-def test_a_regular_file_is_never_read_row_by_row(read, monkeypatch, end):
-    monkeypatch.setattr(cells, "BLOCK_BYTES", 24)
+@pytest.mark.parametrize("block", range(22, 28))
+def test_a_regular_file_is_never_read_row_by_row(read, monkeypatch, end, block):
+    monkeypatch.setattr(cells, "BLOCK_BYTES", block)
     monkeypatch.setattr(cells, "_gather_rows", None)
     df = read(end.join(["id,text,g", '10,"a,""b""\n\nc",-5', "2,,100", ""]), text_cols=["g"])
     assert (df["id"].tolist(), df["g"].tolist()) == ([10, 2], [-5, 100])

@@ -50,13 +50,16 @@ def _read_with_pandas(columns: pa.Table) -> pd.DataFrame:
     pyarrow.csv.write_csv(columns, text, pyarrow.csv.WriteOptions(include_header=False))
     text.seek(0)
     names = columns.column_names
-    return pd.read_csv(text, names=names, skip_blank_lines=False, low_memory=False, float_precision="round_trip")
+    return pd.read_csv(text, names=names, skip_blank_lines=False, low_memory=False)
 
 
 def _as_pandas_does(cells: pa.ChunkedArray) -> pd.Series:
     """For any column, but slowly if it has many different cells."""
     distinct = pc.unique(cells)
     values = _read_with_pandas(pa.table({"cells": distinct}))["cells"]
+    if values.dtype.kind == "f":  # pandas before 3.1 may miss a float's last digits
+        spelled = distinct.to_pandas().str.replace(r"\s", "", regex=True)
+        values = spelled.astype(object).where(values.notna()).astype("float64")
     return values.take(pc.index_in(cells, distinct).to_numpy()).reset_index(drop=True)
 
 
