@@ -79,8 +79,9 @@ def test_a_damaged_sample_submission_is_told_before_training(project):
 
 
 def test_an_image_of_too_many_pixels_is_refused_by_its_header(tmp_path):
-    spec = importlib.util.spec_from_file_location("read_image", ROOT / "data/read_image.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    spec = importlib.util.spec_from_file_location("read_image", ROOT / "data/ds_parts/image_files.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     chunks = [b"IHDR" + struct.pack(">IIBBBBB", 20_000, 20_000, 8, 2, 0, 0, 0), b"IDAT"]
     body = b"".join(
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks

@@ -153,7 +153,7 @@ def _read_decimal_commas(table: Table, columns: pa.Table, texts: dict[str, pd.Se
         df[name] = _to_numbers(cells, thousands=". ").reindex(df.index)
 
 
-def _has_decimal_commas(cells: pd.Series, separator: str) -> bool:
+def _has_decimal_commas(cells: pd.Series, separator: str | None) -> bool:
     if separator not in (";", "\t") or not _all_match(cells, _WITH_COMMA):
         return False
     with_comma = cells.str.contains(",")
