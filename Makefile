@@ -14,7 +14,7 @@ test: .venv/.installed-dev
 # With the machine's own Python and torch. pip runs only if something is missing.
 test-gpu:
 	@$(PYTHON) -c "import torch; torch.cuda.is_available() or exit('torch finds no GPU.')"
-	$(PYTHON) -c "import cv2, google_crc32c, pandas, psutil, pynvml, sklearn, tensorboard, timm, transformers, xdist" 2>/dev/null \
+	$(PYTHON) -c "import cv2, matplotlib, orjson, pandas, psutil, pynvml, sklearn, tensorboard, timm, transformers, xdist" 2>/dev/null \
 		|| $(PYTHON) -m pip install -q -r requirements.txt psutil pytest-xdist transformers
 	FOLDWISE_TEST_GPUS=$$($(PYTHON) -c "import torch; print(torch.cuda.device_count())") PYTHONPATH="$(CURDIR):$$PYTHONPATH" \
 		$(PYTHON) -m pytest -q -n auto --maxprocesses 12 $(GUARANTEES:%=tests/test_%.py); \

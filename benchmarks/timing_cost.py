@@ -23,7 +23,6 @@ from foldwise.engine.monitor.monitor import Monitor
 from foldwise.engine.step.progress import Progress
 from foldwise.store.log import RunLog
 from foldwise.store.run_folder import RunFolder
-from foldwise.sync.trackers import Job
 from foldwise.sync.trackers.process import TrackerProcess
 
 STEPS_IN_AN_EPOCH, ROUNDS, LOGGED_STEPS = 100, 7, 20_000
@@ -65,10 +64,13 @@ def tensorboard_seconds(run: RunFolder, steps: int) -> float:
     for step in range(1, steps + 1):
         log.start_step(step)
         log.write({"epoch": 0, "curr_step": 32 * step, "lr": 1e-3 / step, "loss": 1 / step, "grad_norm": step**-0.5})
+    log.flush()
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    tracker = TrackerProcess(Job("tensorboard", str(run.path), run.seed, "cost", 0))
-    tracker.tell("finished")
+    tracker = TrackerProcess("tensorboard", run)
+    tracker.begin("cost", 0)
+    tracker.end(finished=True)
     tracker.wait(time.monotonic() + 600)
+    tracker.kill()
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 

@@ -23,6 +23,8 @@ from moto.server import ThreadedMotoServer
 from foldwise.core.files import write_json, write_text
 from foldwise.store.records import Fingerprint, Manifest, TrainingSummary
 from foldwise.store.run_folder import RunFolder
+from foldwise.sync.s3.bucket import Bucket
+from foldwise.sync.s3.settings import Settings
 
 REAL_ENDPOINT = os.environ.get("FOLDWISE_TEST_S3_ENDPOINT")
 ACCESS_KEY = os.environ.get("FOLDWISE_TEST_S3_ACCESS_KEY", "foldwise-test-access")
@@ -92,6 +94,10 @@ class Store:
 
     def cfg(self, **changes):
         return SimpleNamespace(name="exp", **self.options(**changes))
+
+    def bucket(self, on_progress=lambda: None):
+        """The product's view of the store, in the test's own process."""
+        return Bucket(Settings.of(self.cfg()), on_progress)
 
     def flags(self, **changes):
         return [f"--{key}={value}" for key, value in self.options(**changes).items()]

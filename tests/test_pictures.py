@@ -13,7 +13,7 @@ import foldwise as fw
 from foldwise.store.curves import Curve, read_curves, thin
 from foldwise.store.log import RunLog
 from foldwise.store.run_folder import RunFolder
-from foldwise.sync.chart import Line, Panel, draw_panels
+from foldwise.sync.chart import Chart, Line, Panel, draw_png
 from harness import largest_difference
 
 
@@ -28,6 +28,10 @@ def saved(cfg, name):
 
 def area(file, colour):
     return int((np.asarray(Image.open(file).convert("RGB")) == colour).all(axis=2).sum())
+
+
+def drawn(title, *panels):
+    return np.asarray(Image.open(io.BytesIO(draw_png(Chart(title, list(panels))))).convert("RGB"))
 
 
 def test_the_history_has_a_row_for_each_epoch_and_evaluation(project):
@@ -51,7 +55,7 @@ def test_a_crashed_run_has_its_history(project):
 
 def test_pictures_change_no_weight_and_a_failing_one_costs_none(project):
     project.train("-C", "cfg_toy", "--name", "plain", "--dropout", 0.3)
-    project.append("postprocess/pp_stock.py", "from foldwise.core import history\nhistory.draw_panels = None")
+    project.append("postprocess/pp_stock.py", "from foldwise.sync import views\nviews.history_chart = None")
     outcome = project.train("-C", "cfg_toy", "--dropout", 0.3, "--save_first_batch", "--save_first_batch_preds")
     run = project.run()
     assert outcome.text.count("warning: The history was not saved") == 1
@@ -70,14 +74,36 @@ def test_pictures_change_no_weight_and_a_failing_one_costs_none(project):
 @pytest.mark.parametrize("values", [[1.0], [0.0, 0.0], [1e-30, 1e30], [-3e-7, np.nan, 5e-7], [0.5, 0.5 + 1e-15]])
 def test_any_curve_can_be_drawn(values):
     line = Line("a", "#ff0000", np.arange(1.0, len(values) + 1), np.array(values))
-    picture = np.asarray(draw_panels("title", [Panel("loss", [line], may_be_log=True)]))
+    picture = drawn("title", Panel("loss", [line], may_be_log=True))
     assert (picture[90:] == (255, 0, 0)).all(axis=2).any()  # below the legend
 
 
 def test_a_rising_curve_rises():
     line = Line("", "#ff0000", np.arange(100.0), np.arange(100.0))
-    rows, columns = np.nonzero((np.asarray(draw_panels("", [Panel("", [line])])) == (255, 0, 0)).all(axis=2))
+    rows, columns = np.nonzero((drawn("", Panel("", [line])) == (255, 0, 0)).all(axis=2))
     assert np.corrcoef(rows, columns)[0, 1] < -0.999
+
+
+def test_users_text_is_drawn_as_it_is_spelled():
+    def picture(text="a", label="a"):
+        return drawn(text, Panel(text, [Line(label, "#ff0000", np.arange(3.0), np.arange(3.0))]))
+
+    def ink(picture):
+        return int((255 - picture.astype(int)).sum())
+
+    assert ink(picture(text="$a$")) > ink(picture()) + 20_000  # as mathtext, it would be an a
+    assert ink(picture(label="_a")) > ink(picture())  # a legend passes over such labels
+    picture(text=r"$\nosuchsymbol$", label=r"$\nosuchsymbol$")
+
+
+def test_the_history_neither_follows_nor_touches_the_users_matplotlib(project):
+    project.train("-C", "cfg_toy")
+    plain = project.run().file("history", ".png").read_bytes()
+    project.write("matplotlibrc", "text.usetex: True\nfigure.facecolor: black")
+    project.append("train.py", "import sys\nassert 'matplotlib' not in sys.modules")
+    outcome = project.train("-C", "cfg_toy", "--resume", "never", env={"MPLBACKEND": "missing"}, cold=True)
+    assert "not saved" not in outcome.text
+    assert project.run().file("history", ".png").read_bytes() == plain
 
 
 def test_images_keep_their_colours_in_any_layout(cfg):

@@ -82,6 +82,37 @@ def test_an_empty_disk_resumes_from_the_bucket_bit_for_bit(project, store, seed,
     assert [line["step"] for line in resumed.log] == [line["step"] for line in twin.log]
 
 
+def test_uploads_and_their_retries_in_mid_training_change_no_draw(project, store, line):
+    """The model draws from Python's generator right after a call that meets an outage, or succeeds."""
+    project.append(
+        "models/mdl_toy.py",
+        """
+        import random
+        import foldwise
+
+        class Net(Net):
+            def __init__(self, cfg):
+                super().__init__(cfg)
+                self.upload, self.calls = lambda: foldwise.upload_s3(cfg), 0
+
+            def forward(self, batch):
+                outputs = super().forward(batch)
+                if not self.training:
+                    return outputs
+                self.calls += 1
+                if self.calls in (2, 12):
+                    self.upload()
+                return outputs | {"loss": outputs["loss"] * random.random()}
+        """,
+    )
+    job = start_and_hold(project, store, *store.flags(s3_endpoint_url=line.endpoint, s3_retry_seconds=3))
+    line.state = "down"
+    project.write("go", "")
+    assert "To complete it, run this" in job.wait(3).stderr  # the words of upload_s3
+    project.train(*TOY, "--name", "twin")
+    assert largest_difference(project.run("exp").weights(), project.run("twin").weights()) == 0
+
+
 def test_a_wrong_bucket_is_told_before_training(project, store):
     told = project.train(*TOY, *store.flags(s3_bucket_name="no-such-bucket"), status=2)
     assert "the bucket does not exist" in told.stderr and "Traceback" not in told.stderr

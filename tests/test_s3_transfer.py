@@ -1,5 +1,6 @@
 """`foldwise push` and `foldwise pull`, against a real server."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,11 @@ from foldwise.cli import main
 from foldwise.core.files import write_text
 from foldwise.store.run_folder import RunFolder
 from foldwise.sync.s3.bucket import Bucket, Stored
+from foldwise.sync.s3.connection import Connection
+from foldwise.sync.s3.operations import Operations
 from s3_server import (  # noqa: F401
     ACCESS_KEY,
+    MANIFEST,
     SECRET_KEY,
     end_run,
     line_fixture,
@@ -23,6 +27,11 @@ from s3_server import (  # noqa: F401
 )
 
 KEY_FLAGS = ["--s3-access-key", ACCESS_KEY, "--s3_secret_key", SECRET_KEY]
+
+
+@pytest.fixture(autouse=True)
+def warm_workers(warm_python, monkeypatch):
+    monkeypatch.setattr(sys, "executable", warm_python)
 
 
 @pytest.fixture
@@ -134,7 +143,9 @@ def test_pull_writes_only_inside_its_folder_whatever_the_keys_say(store, tmp_pat
     listing = {name: Stored(name, 2, "", None) for name in names}
     monkeypatch.setattr(Bucket, "listing", lambda *_: listing)
     monkeypatch.setattr(Bucket, "sha256", lambda *_: None)
-    monkeypatch.setattr(Bucket, "download", lambda _, name, file: file.write(b'{"id": 1}'))
+    monkeypatch.setattr(Bucket, "download", lambda _, name, file: file.write(json.dumps(MANIFEST.to_json()).encode()))
+    here = Operations(store.bucket(), tmp_path / "deep/target")  # a worker would not see these patches
+    monkeypatch.setattr(Connection, "call", lambda _, operation, *arguments: operation(here, *arguments))
     assert pull(store, "-o", tmp_path / "deep/target") == 1
     assert sorted(on_disk(tmp_path)) == ["deep/target/fold0/run_seed7.json", "deep/target/good.txt"]
     assert not list(tmp_path.rglob(".env"))
@@ -165,7 +176,7 @@ def test_a_damaged_object_does_not_hold_up_the_others(store, source, tmp_path, c
 
 
 def test_push_in_an_outage_exits_3(store, source, line, monkeypatch):
-    monkeypatch.setattr("foldwise.sync.s3.patience.CHECK_SECONDS", 0)
+    monkeypatch.setattr("foldwise.sync.s3.connection.CHECK_SECONDS", 0)
     line.state = "down"
     assert main(["push", str(source), *store.flags(s3_endpoint_url=line.endpoint)]) == 3
 

@@ -13,7 +13,8 @@ from contextlib import suppress
 
 PRELOADED = [
     *("torch._dynamo", "torch.distributed.run", "timm", "cv2", "pandas", "sklearn.metrics", "scipy.stats"),
-    *("filelock", "threadpoolctl", "tqdm", "boto3", "tensorboard.compat.proto.event_pb2"),
+    *("filelock", "threadpoolctl", "tqdm", "orjson", "boto3", "boto3.s3.transfer"),
+    *("tensorboard.summary.writer.record_writer", "matplotlib.figure", "matplotlib.backends.backend_agg"),
     *("PIL.ImageDraw", "PIL.ImageFont", "PIL.PngImagePlugin"),
     *("transformers.models.bert.modeling_bert", "transformers.models.auto.tokenization_auto"),
 ]

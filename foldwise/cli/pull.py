@@ -5,7 +5,8 @@ What the disk has already is skipped, and a local file that differs moves under 
 
 import argparse
 
-from foldwise.cli.push import add_bucket_arguments, amount, bucket_options, tell
+from foldwise.cli.push import add_bucket_arguments, bucket_options, print_outcome
+from foldwise.core.errors import FoldwiseError
 
 TAKES_OVERRIDES = True
 
@@ -19,5 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from foldwise.workflow.transfer import pull
 
-    done = pull(args.name, args.output, **bucket_options(args))
-    tell(done, f"Downloaded {amount(done)} to {done.folder}")
+    transfer = pull(args.name, args.output, **bucket_options(args))
+    print_outcome(transfer, "Downloaded", transfer.folder)
+    if transfer.failures:
+        raise FoldwiseError("\n".join(transfer.failures))

@@ -7,7 +7,7 @@ bucket has already is skipped.
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from foldwise.core.errors import FoldwiseError, UsageError
+from foldwise.core.errors import UsageError
 
 if TYPE_CHECKING:
     from foldwise.workflow.transfer import Transfer
@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from foldwise.workflow.transfer import push
 
-    done = push(args.run, name=args.name, **bucket_options(args))
-    tell(done, f"Uploaded {amount(done)} to {done.url}")
+    transfer = push(args.run, name=args.name, **bucket_options(args))
+    print_outcome(transfer, "Uploaded", transfer.url)
 
 
 def add_bucket_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,17 +50,19 @@ def bucket_options(args: argparse.Namespace) -> dict[str, Any]:
 
         options["cfg"] = load_config(["-C", args.config, *args.overrides])
     elif args.overrides:
-        raise UsageError(f"{args.overrides[0].partition('=')[0]} is no flag of this command, and overrides need -C.")
+        flag = args.overrides[0].partition("=")[0]
+        raise UsageError(f"{flag} is no flag of this command, and overrides need -C.")
     return options
 
 
-def amount(done: "Transfer") -> str:
-    count = len(done.copied)
-    return f"{count} file{'' if count == 1 else 's'} ({sum(done.copied.values()) / 1e6:.1f} MB)"
-
-
-def tell(done: "Transfer", summary: str) -> None:
-    whole = not (done.copied or done.notes or done.failures)
-    print(*done.notes, f"{done.folder} and {done.url} need no transfer." if whole else summary, sep="\n")
-    if done.failures:
-        raise FoldwiseError("\n".join(done.failures))
+def print_outcome(transfer: "Transfer", verb: str, target: object) -> None:
+    for note in transfer.notes:
+        print(note)
+    if transfer.copied or transfer.notes or transfer.failures:
+        files = f"{len(transfer.copied)} files"
+        if len(transfer.copied) == 1:
+            files = "1 file"
+        megabytes = sum(transfer.copied.values()) / 1e6
+        print(f"{verb} {files} ({megabytes:.1f} MB) to {target}")
+    else:
+        print(f"{transfer.folder} and {transfer.url} need no transfer.")

@@ -3,13 +3,14 @@
 import json
 import math
 import os
+import re
 import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from foldwise.core.console import warn_if_not_saved
 from foldwise.core.files import atomic, disk_errors
@@ -20,6 +21,7 @@ from foldwise.store.secrets import scrub_source
 
 PHASES = ("data", "forward", "backward", "update", "evaluation", "saving")  # their seconds are logged under time/
 _LARGEST_TEXT = 1 << 24
+_LONGEST_KEY_IN_A_FILE_NAME = 60
 _SECONDS_BETWEEN_WRITES = 0.1  # opening the file for each quick step would take a twentieth of it
 
 
@@ -43,15 +45,20 @@ class RunLog:
         if self.run is None:
             return
         plain = {key: _plain(key, value) for key, value in values.items()}
-        step = self.step if step is None or step == self.step else describe(step)
+        line_step = self.step
+        if step is not None and step != self.step:
+            line_step = describe(step)
         if os.getpid() != self._owner:  # a loader worker
-            self._append([{"step": step} | plain])
-        elif step != self.step:
-            self._ended.append({"step": step} | plain)
+            self._append([{"step": line_step} | plain])
+        elif line_step != self.step:
+            self._ended.append({"step": line_step} | plain)
         else:
-            if self._line and any(self._line.get(key, value) != value for key, value in plain.items()):
+            if self._line and self._would_overwrite(plain):
                 self.end_line()
             self._line |= plain
+
+    def _would_overwrite(self, values: Mapping[str, Any]) -> bool:
+        return any(self._line.get(key, value) != value for key, value in values.items())
 
     def amend(self, values: Mapping[str, float]) -> None:
         """Put these on the step's line, in place of what it says of them so far."""
@@ -59,22 +66,28 @@ class RunLog:
             self._line |= values
 
     def new_file(self, key: str, suffix: str) -> Path:
+        """A path in the run's folder of files, named by the key and the step."""
         assert self.run
-        name = "".join(c if c.isalnum() or c in "-_" else "_" for c in scrub(key))[:60] + f"_step{self.step}"
-        self._files[name + suffix] += 1
-        number = self._files[name + suffix]
-        return self.run.file("files") / (name + (f"_{number}" if number > 1 else "") + suffix)
+        safe_key = re.sub(r"[^\w-]", "_", scrub(key))[:_LONGEST_KEY_IN_A_FILE_NAME]
+        stem = f"{safe_key}_step{self.step}"
+        self._files[stem + suffix] += 1
+        number = self._files[stem + suffix]
+        if number > 1:
+            stem += f"_{number}"
+        return self.run.file("files") / (stem + suffix)
 
     def start_step(self, step: int) -> None:
         self.end_line()
-        if call := self.before_next_step:
+        callback = self.before_next_step
+        if callback:
             self.before_next_step = None
-            call()
+            callback()
         self._files.clear()
         self.step = step
 
     def end_line(self) -> None:
-        line, self._line = self._line, {}
+        line = self._line
+        self._line = {}
         if line:
             self._ended.append({"step": self.step} | line)
         if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
@@ -85,7 +98,8 @@ class RunLog:
         self._write_ended()
 
     def _write_ended(self) -> None:
-        lines, self._ended = self._ended, []
+        lines = self._ended
+        self._ended = []
         if lines and os.getpid() == self._owner:  # a forked worker has a copy of them
             self._append(lines)
             self._written_at = time.monotonic()
@@ -97,14 +111,19 @@ class RunLog:
 
     def state_dict(self) -> dict[str, Any]:
         self._write_ended()
-        size = self.run.log.stat().st_size if self.run and self.run.log.exists() else 0
+        size = 0
+        if self.run and self.run.log.exists():
+            size = self.run.log.stat().st_size
         return {"size": size, "step": self.step, "line": dict(self._line)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go back to where the state was taken, so that no step is logged twice."""
-        self.step, self._line = state["step"], dict(state["line"]) if self.run else {}
+        self.step = state["step"]
+        if self.run is None:
+            return
+        self._line = dict(state["line"])
         self._ended = []
-        if self.run and self.run.log.exists():
+        if self.run.log.exists():
             with open(self.run.log, "rb+") as file:
                 file.truncate(_last_line_end(file, state["size"]))
 
@@ -128,13 +147,21 @@ class RunLog:
 
 
 class Field:
+    """What `log[key]` gives, as in Neptune."""
+
     def __init__(self, log: RunLog, key: str) -> None:
-        self._log, self._key = log, key
+        self._log = log
+        self._key = key
 
     def log(self, value: Any, step: float | None = None, **_: Any) -> None:
-        values = {"step_" if key == "step" else key: item for key, item in _flatten(self._key, value)}
-        for key in [key for key, item in values.items() if _is_picture(item) or _is_neptune_file(item)]:
-            self._log[key].upload(values.pop(key))
+        values = {}
+        for key, item in _flatten(self._key, value):
+            if key == "step":  # the line's own
+                key = "step_"
+            if _is_picture(item) or _is_neptune_file(item):
+                self._log[key].upload(item)
+            else:
+                values[key] = item
         if values:
             self._log.write(values, step)
 
@@ -142,30 +169,40 @@ class Field:
 
     def extend(self, values: Any, steps: Any = None, **_: Any) -> None:
         for position, value in enumerate(values):
-            self.log(value, None if steps is None else steps[position])
+            if steps is None:
+                self.log(value)
+            else:
+                self.log(value, steps[position])
 
     def upload(self, file: Any, **_: Any) -> None:
         """Keep a matplotlib figure, a PIL image, a Neptune File or a copy of a file in the run's folder."""
         if self._log.run is None:
             return
         with warn_if_not_saved(self._key):
-            if _is_picture(file):
-                save = file.savefig if hasattr(file, "savefig") else file.save
-                self.save(".png", lambda path: save(path, format="png"))
-            elif _is_neptune_file(file) and file.file_type.name != "LOCAL_FILE":
-                self.save(f".{file.extension}", lambda path: path.write_bytes(file.content))
+            if hasattr(file, "savefig"):
+                self.save(".png", lambda path: file.savefig(path, format="png"))
+            elif _is_picture(file):
+                self.save(".png", lambda path: file.save(path, format="png"))
+            elif not _is_neptune_file(file):
+                self._save_copy(Path(file))
+            elif file.file_type.name == "LOCAL_FILE":
+                self._save_copy(Path(file.path))
             else:
-                source = Path(file.path if _is_neptune_file(file) else file)
-                self.save(source.suffix, lambda path: shutil.copyfile(source, path))
+                self.save(f".{file.extension}", lambda path: path.write_bytes(file.content))
 
     def save(self, suffix: str, write: Callable[[Path], object]) -> None:
         """Log the file that `write` makes."""
-        if run := self._log.run:
-            target = self._log.new_file(self._key, suffix)
-            with atomic(target) as partial:
-                write(partial)
-                _hide_secrets(partial, scrub_source if suffix == ".py" else scrub)
-            self._log.write({self._key: {"file": target.relative_to(run.path).as_posix()}})
+        run = self._log.run
+        if run is None:
+            return
+        target = self._log.new_file(self._key, suffix)
+        with atomic(target) as partial:
+            write(partial)
+            _hide_secrets(partial, is_python=suffix == ".py")
+        self._log.write({self._key: {"file": target.relative_to(run.path).as_posix()}})
+
+    def _save_copy(self, source: Path) -> None:
+        self.save(source.suffix, lambda path: shutil.copyfile(source, path))
 
     def __getitem__(self, key: str) -> "Field":
         return self._log[f"{self._key}/{key.strip('/')}"]
@@ -182,11 +219,16 @@ def _is_neptune_file(value: Any) -> bool:
     return type(value).__name__ == "File" and hasattr(value, "file_type")
 
 
-def _hide_secrets(file: Path, hide: Callable[[str], str]) -> None:
+def _hide_secrets(file: Path, is_python: bool) -> None:
     """People upload their config files."""
-    if file.stat().st_size <= _LARGEST_TEXT:
-        with suppress(UnicodeError):
-            file.write_bytes(hide(file.read_bytes().decode()).encode())
+    if file.stat().st_size > _LARGEST_TEXT:
+        return
+    with suppress(UnicodeError):  # it is no text
+        text = file.read_bytes().decode()
+        if is_python:
+            file.write_bytes(scrub_source(text).encode())
+        else:
+            file.write_bytes(scrub(text).encode())
 
 
 def _flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -198,18 +240,23 @@ def _flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _plain(key: str, value: Any) -> Any:
+    """The value as JSON can hold it, with secrets hidden."""
     if type(value) in (int, float):
-        return value if math.isfinite(value) else None
+        if math.isfinite(value):
+            return value
+        return None
     if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
         return _plain(key, value.item())
     return masked(describe(value), key.rpartition("/")[2])
 
 
-def _last_line_end(file: Any, size: int) -> int:
+def _last_line_end(file: BinaryIO, size: int) -> int:
+    """Where the last whole line within the first `size` bytes ends."""
     position = min(size, file.seek(0, os.SEEK_END))
     while position > 0:
         start = file.seek(max(0, position - 4096))
-        if (found := file.read(position - start).rfind(b"\n")) >= 0:
+        found = file.read(position - start).rfind(b"\n")
+        if found >= 0:
             return start + found + 1
         position = start
     return 0

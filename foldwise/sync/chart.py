@@ -1,21 +1,44 @@
-"""Line charts for the run folder. Drawn with Pillow, since importing matplotlib would add a second to every run."""
+"""Line charts as PNG files, drawn by matplotlib in a process of its own.
 
-import math
+That process imports matplotlib while the run trains, and shares no backend or rcParams with the user's code.
+"""
+
+import io
+import os
+import queue
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
-INK, FAINT_INK, GRID = "#1a202c", "#5a6575", "#e5e9ef"
-_WIDTH, _HEIGHT, _TITLE = 440, 340, 40
-_LEFT, _TOP, _RIGHT, _BOTTOM = 62, 48, 22, 46
-_FINER = 2  # lines are drawn larger and shrunk, which smooths them
+from foldwise.core.errors import FoldwiseError
+from foldwise.sync.follower import Channel, Exited, Follower
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PANEL_WIDTH = 440  # in pixels, as are the next five
+_HEIGHT = 380
+_LEFT = 72
+_RIGHT = 22
+_TOP = 88
+_BOTTOM = 46
+_DPI = 100
 _MOST_DOTS = 40
+_RATIO_FOR_A_LOG_SCALE = 30
+_STYLE = {
+    "font.size": 9,
+    "text.parse_math": False,  # a metric named $a$ stays that
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.color": "#e5e9ef",
+}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Line:
     label: str
     colour: str
@@ -23,77 +46,115 @@ class Line:
     y: np.ndarray
 
 
-@dataclass
+@dataclass(frozen=True)
 class Panel:
     title: str
     lines: list[Line]
     may_be_log: bool = False
 
 
-@cache
-def font(size: int) -> Any:
-    return ImageFont.load_default(size)
+@dataclass(frozen=True)
+class Chart:
+    """Panels side by side, over one range of steps."""
+
+    title: str
+    panels: list[Panel]
 
 
-def draw_panels(title: str, panels: list[Panel]) -> Image.Image:
-    """The panels side by side, over one range of steps."""
-    picture = Image.new("RGB", (_WIDTH * len(panels), _TITLE + _HEIGHT), "white")
-    ImageDraw.Draw(picture).text((14, 12), title, INK, font(17))
-    last = max(line.x.max() for panel in panels for line in panel.lines)
-    for number, panel in enumerate(panels):
-        picture.paste(_draw_panel(panel, max(last, 1)), (number * _WIDTH, _TITLE))
-    return picture
+class ChartProcess:
+    """Draws one chart. Build it long before that is needed."""
+
+    def __init__(self) -> None:
+        self._replies: queue.SimpleQueue[bytes | str | Exited] = queue.SimpleQueue()
+        self._process = Follower("chart", _main, self._replies.put)
+
+    def draw(self, chart: Chart, seconds: float) -> bytes:
+        self._process.send(chart)
+        try:
+            reply = self._replies.get(timeout=seconds)
+        except queue.Empty:
+            raise FoldwiseError(f"matplotlib did not draw it in {seconds:g} seconds") from None
+        if isinstance(reply, Exited):
+            raise FoldwiseError(f"matplotlib's process ended (status {reply.status})")
+        if isinstance(reply, str):
+            raise FoldwiseError(reply)
+        return reply
+
+    def kill(self) -> None:
+        self._process.kill()
 
 
-def _draw_panel(panel: Panel, last_step: float) -> Image.Image:
-    values = np.concatenate([line.y for line in panel.lines])
-    values = values[np.isfinite(values)]
-    log = panel.may_be_log and 0 < 30 * values.min() < values.max()
-    scale: Any = np.log10 if log else np.asarray
-    low, high = float(scale(values.min())), float(scale(values.max()))
-    margin = 0.05 * max(high - low, 1e-4 * abs(high)) or 1
-    low, high = low - margin, high + margin
-    width, height = _WIDTH - _LEFT - _RIGHT, _HEIGHT - _TOP - _BOTTOM
+def _main(channel: Channel) -> None:
+    """Replies with the PNG, or with the cause of a failure."""
+    try:
+        os.environ["MPLBACKEND"] = "agg"  # the import fails on a notebook's backend that is not installed
+        import matplotlib.backends.backend_agg
+        import matplotlib.figure
 
-    def across(step: Any) -> Any:
-        return (0.01 + 0.975 * step / last_step) * width
+        matplotlib.rcdefaults()  # not those of a matplotlibrc
+        channel.send(draw_png(channel.receive()))
+    except Exception as error:
+        channel.send(f"{type(error).__name__}: {error}")
 
-    def down(scaled: Any) -> Any:
-        return (high - scaled) / (high - low) * height
 
-    steps, levels = _ticks(0, last_step, least=1), _ticks(low, high, least=1 if log else 0)
-    plot = Image.new("RGB", (width * _FINER, height * _FINER), "white")
-    pen = ImageDraw.Draw(plot)
-    for level in levels:
-        pen.line([0, down(level) * _FINER, plot.width, down(level) * _FINER], GRID, _FINER)
-    pen.line([0, plot.height - _FINER, plot.width, plot.height - _FINER], FAINT_INK, _FINER)
+def draw_png(chart: Chart) -> bytes:
+    from matplotlib import rc_context
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    width = _PANEL_WIDTH * len(chart.panels)
+    last_step = max(line.x.max() for panel in chart.panels for line in panel.lines)
+    png = io.BytesIO()
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(width / _DPI, _HEIGHT / _DPI), dpi=_DPI)
+        figure.text(14 / width, 1 - 12 / _HEIGHT, chart.title, fontsize=12, va="top")
+        for number, panel in enumerate(chart.panels):
+            # Placed by hand, since an automatic layout draws everything twice.
+            left = (number * _PANEL_WIDTH + _LEFT) / width
+            across = (_PANEL_WIDTH - _LEFT - _RIGHT) / width
+            axes = figure.add_axes((left, _BOTTOM / _HEIGHT, across, (_HEIGHT - _TOP - _BOTTOM) / _HEIGHT))
+            _draw_panel(axes, panel, max(last_step, 1))
+        FigureCanvasAgg(figure).print_png(png, pil_kwargs={"compress_level": 1})
+    return png.getvalue()
+
+
+def _draw_panel(axes: "Axes", panel: Panel, last_step: float) -> None:
+    from matplotlib.ticker import MaxNLocator, NullLocator
+
+    labelled = {}
     for line in panel.lines:
         known = np.isfinite(line.y)
-        points = np.column_stack([across(line.x[known]), down(scale(line.y[known]))]) * _FINER
-        pen.line(points.ravel().tolist(), line.colour, 3)
-        for x, y in points if len(points) <= _MOST_DOTS else []:
-            pen.ellipse([x - 5, y - 5, x + 5, y + 5], line.colour)
+        (drawn,) = axes.plot(line.x[known], line.y[known], color=line.colour, linewidth=1.5, markersize=4)
+        if known.sum() <= _MOST_DOTS:
+            drawn.set_marker("o")
+        if line.label:
+            labelled[drawn] = line.label
 
-    picture = Image.new("RGB", (_WIDTH, _HEIGHT), "white")
-    picture.paste(plot.reduce(_FINER), (_LEFT, _TOP))
-    pen = ImageDraw.Draw(picture)
-    pen.text((_LEFT, 4), panel.title + (" (log scale)" if log else ""), INK, font(15))
-    pen.text((_LEFT + width / 2, _HEIGHT - 8), "step", FAINT_INK, font(12), "ms")
-    for step in steps:
-        pen.text((_LEFT + across(step), _TOP + height + 6), f"{step:,.0f}", FAINT_INK, font(12), "mt")
-    for level in levels:
-        pen.text((_LEFT - 6, _TOP + down(level)), f"{10**level if log else level:.6g}", FAINT_INK, font(12), "rm")
-    left = float(_LEFT)
-    for line in (line for line in panel.lines if line.label):
-        pen.rectangle([left, 33, left + 12, 35], line.colour)
-        pen.text((left + 17, 34), line.label, FAINT_INK, font(12), "lm")
-        left += 29 + font(12).getlength(line.label)
-    return picture
+    title = panel.title
+    if panel.may_be_log and _spans_magnitudes(panel):
+        title += " (log scale)"
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")  # its own labels are mathtext
+        axes.yaxis.set_minor_locator(NullLocator())
+    else:
+        axes.yaxis.set_major_locator(MaxNLocator(5))
+    axes.set_title(title, loc="left", y=1.12, fontsize=11)
+    axes.set_xlim(-0.01 * last_step, 1.02 * last_step)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.set_xlabel("step")
+
+    if labelled:
+        # The labels are set afterwards, since `legend` leaves out one that starts with an underscore.
+        blanks = [""] * len(labelled)
+        legend = axes.legend(
+            list(labelled), blanks, loc=(0, 1.02), ncols=4, frameon=False, fontsize=8, handlelength=1, columnspacing=1
+        )
+        for text, label in zip(legend.get_texts(), labelled.values(), strict=True):
+            text.set_text(label)
 
 
-def _ticks(low: float, high: float, least: float) -> list[float]:
-    """Up to seven round numbers between the two, at least `least` apart."""
-    rough = max((high - low) / 6, least)
-    unit = 10.0 ** math.floor(math.log10(rough))
-    gap = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
-    return [number * gap for number in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
+def _spans_magnitudes(panel: Panel) -> bool:
+    values = np.concatenate([line.y for line in panel.lines])
+    values = values[np.isfinite(values)]
+    return len(values) > 0 and 0 < _RATIO_FOR_A_LOG_SCALE * values.min() < values.max()

@@ -1,8 +1,8 @@
 """Whole experiments to and from S3."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,18 @@ from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import read_json
 from foldwise.core.secrets import MASK
 from foldwise.store.run_folder import RunFolder
-from foldwise.sync.s3.bucket import Bucket, BucketError, Damaged, Refused, Stored
-from foldwise.sync.s3.download import Downloader
-from foldwise.sync.s3.layout import RemoteRun, folder_name, names_under, outside_runs, runs_among, stored_manifest
-from foldwise.sync.s3.patience import Unreachable, open_for_writing, persist
+from foldwise.sync.s3.connection import Connection
+from foldwise.sync.s3.errors import BucketError, Damaged, Refused, Unreachable
+from foldwise.sync.s3.names import names_under, run_title, runs_among
+from foldwise.sync.s3.operations import Operations
 from foldwise.sync.s3.settings import KEYS, LOCATION, Settings
-from foldwise.sync.s3.upload import Uploader
 
 
 @dataclass
 class Transfer:
     url: str
     folder: Path
-    copied: dict[str, int]  # the size of each file, by its name in the experiment
+    copied: dict[str, int] = field(default_factory=dict)  # the size of each file, by its name in the experiment
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
@@ -37,106 +36,94 @@ def push(output_dir: str | Path, cfg: Any = None, **flags: Any) -> Transfer:
     if any(run.path == root for run in runs):
         raise UsageError(f"{output_dir} is one fold's folder. Give the experiment's, which is {root.parent}.")
     settings = _settings(cfg, flags, runs, root.name)
-    notes = []
+    transfer = Transfer(settings.url, root)
     try:
-        uploader = Uploader(open_for_writing(settings), root)
-        keep_trying = partial(persist, uploader.bucket, patience=settings.s3_retry_seconds)
-        keep_trying(partial(uploader.send_loose_files, root))
-        for run in runs:
-            if not keep_trying(partial(uploader.send_run, run, unless_behind=True)):
-                notes.append(f"Left {_title(run, root)} as it is: the bucket's copy is further on.")
+        with closing(Connection(settings, root)) as connection:
+            connection.check_writable()
+            connection.call(Operations.send_loose_files, root)
+            for run in runs:
+                if not connection.call(Operations.send_run_unless_behind, run):
+                    transfer.notes.append(f"Left {run_title(run, root)} as it is: the bucket's copy is further on.")
+            transfer.copied = connection.call(Operations.uploads)
     except (Unreachable, BucketError, Damaged, OSError) as error:
         raise settings.incomplete(root, str(error).rstrip(".")) from None
-    return Transfer(settings.url, root, uploader.sent, notes)
+    return transfer
 
 
 def pull(name: str, output_dir: str | Path | None = None, cfg: Any = None, **flags: Any) -> Transfer:
     """Download an experiment. A local file that differs moves under `replaced/`."""
-    if {"", ".", ".."} & set(name.rstrip("/").split("/")) or "\\" in name:
+    parts = name.rstrip("/").split("/")
+    if {"", ".", ".."} & set(parts) or "\\" in name:
         raise UsageError(f"{name!r} is no experiment's name.")
     root = Path(output_dir or Path("output", name)).resolve()
     settings = _settings(cfg, {**flags, "name": name}, [], name)
-    downloader = Downloader(Bucket(settings), root)
-    keep_trying = partial(persist, downloader.bucket, patience=settings.s3_retry_seconds)
-    done = Transfer(settings.url, root, downloader.received)
+    transfer = Transfer(settings.url, root)
     try:
-        listing = keep_trying(downloader.bucket.listing)
-        if not listing:
-            raise UsageError(f"There is nothing under {settings.url}. Check the name and s3_prefix.")
-        names = [name for name in listing if downloader.accepts(name)]
-        runs = runs_among(names, root)
-        work = [partial(_pull_run, downloader, run) for run in runs]
-        work += [partial(_pull_file, downloader, listing[name]) for name in outside_runs(names, runs, root)]
-        for piece in work:
-            try:
-                done.notes += keep_trying(piece)
-            except Damaged as error:
-                done.failures.append(str(error))
+        with closing(Connection(settings, root)) as connection:
+            _download_all(connection, transfer)
     except Refused as error:
         raise UsageError(f"Cannot read {settings.url}: {error}.") from None
     except (BucketError, OSError) as error:
         raise FoldwiseError(f"The download from {settings.url} stopped: {error}. The same command goes on.") from None
-    if downloader.refused:
-        done.failures.append(f"Not written, for the reasons above: {first_few(map(repr, sorted(downloader.refused)))}.")
-    done.notes += [f"Local files that differed are now in {folder}" for folder in sorted(downloader.moved_to)]
-    return done
+    return transfer
 
 
-def _pull_run(downloader: Downloader, run: RunFolder) -> list[str]:
-    title = _title(run, downloader.root)
-    if (lock := run.try_lock()) is None:
-        return [f"Left {title} as it is: a live process holds it."]
-    try:
-        remote = RemoteRun(downloader.bucket, downloader.root, run)
-        if not remote.manifest:
-            raise Damaged(f"The manifest of {title} in the bucket cannot be read.")
-        if remote.is_same_run(stored_manifest(run)) and remote.lead() < 0:
-            return [f"Left {title} as it is: the disk's copy is further on."]
-        downloader.receive_run(remote)
-        return []
-    finally:
-        lock.release()
+def _download_all(connection: Connection, transfer: Transfer) -> None:
+    def download(operation: Callable[..., str | None], piece: object) -> None:
+        try:
+            why_not = connection.call(operation, piece)
+        except Damaged as error:  # it does not hold up the others
+            transfer.failures.append(str(error))
+            return
+        if why_not:
+            transfer.notes.append(why_not)
+
+    listed = connection.call(Operations.list_experiment)
+    if listed is None:
+        raise UsageError(f"There is nothing under {transfer.url}. Check the name and s3_prefix.")
+    for run in listed.runs:
+        download(Operations.pull_run, run)
+    for stored in listed.loose_files:
+        download(Operations.pull_file, stored)
+
+    downloads = connection.call(Operations.downloads)
+    transfer.copied = downloads.received
+    if downloads.refused:
+        refused = first_few(map(repr, sorted(downloads.refused)))
+        transfer.failures.append(f"Not written, for the reasons above: {refused}.")
+    for folder in sorted(downloads.moved_to):
+        transfer.notes.append(f"Local files that differed are now in {folder}")
 
 
-def _pull_file(downloader: Downloader, stored: Stored) -> list[str]:
-    """The bucket may hold files of a seed without its manifest. They must not mix with a local run of that seed."""
-    root = downloader.root
-    folders = [folder for folder in (root / stored.name).parents if folder.is_relative_to(root)]
-    if not outside_runs([stored.name], (run for folder in folders for run in RunFolder.all_in(folder)), root):
-        return [f"Skipped {stored.name}: the bucket has no run that it belongs to, and the disk has."]
-    downloader.receive_file(stored)
-    return []
-
-
-def _title(run: RunFolder, root: Path) -> str:
-    return f"seed {run.seed} in {folder_name(run.path, root) or './'}"
-
-
-def _settings(cfg: Any, flags: Mapping[str, Any], runs: list[RunFolder], name: str) -> Settings:
+def _settings(cfg: Any, flags: Mapping[str, Any], runs: list[RunFolder], default_name: str) -> Settings:
     configured = Settings.of(cfg)
     given = {key: value for key, value in flags.items() if value is not None}
-    # A run's own name holds even against the config's, since it may have been started with --name.
-    asked = ("name",) if configured.s3_bucket_name else LOCATION
-    saved = _saved(runs, [key for key in asked if key not in given])
-    settings = replace(configured, **{"name": name, **saved, **given})
+    from_runs = list(LOCATION)
+    if configured.s3_bucket_name:
+        from_runs = ["name"]  # a run's own holds even against the config's, since it may have been started with --name
+    saved = _saved_options(runs, [key for key in from_runs if key not in given])
+    settings = replace(configured, **{"name": default_name, **saved, **given})
     if not settings.s3_bucket_name:
         raise UsageError("No bucket is named. Give --s3_bucket_name, or -C with a config that sets it.")
-    if MASK in (getattr(settings, key) for key in KEYS):
+    if any(getattr(settings, key) == MASK for key in KEYS):
         raise UsageError(f"{MASK} stands for a hidden key. Give the key itself, or the usual AWS credentials.")
     return settings
 
 
-def _saved(runs: list[RunFolder], keys: list[str]) -> dict[str, Any]:
+def _saved_options(runs: list[RunFolder], keys: list[str]) -> dict[str, Any]:
     """What the runs were started with. Those that named a bucket speak for all."""
     configs = [read_json(run.config) for run in runs if run.config.exists()]
-    configs = [config for config in configs if config.get("s3_bucket_name")] or configs
+    with_bucket = [config for config in configs if config.get("s3_bucket_name")]
+    if with_bucket:
+        configs = with_bucket
     saved = {}
     for key in keys:
         values = sorted({str(config[key] or "") for config in configs if key in config})
+        if not values:
+            continue
         if len(values) > 1:
             raise UsageError(f"The runs differ in {key} ({first_few(map(repr, values))}). Choose with --{key}.")
-        if values and MASK in values[0]:
+        if MASK in values[0]:
             raise UsageError(f"The runs' {key} holds a secret, so it was not saved. Give --{key}.")
-        if values:
-            saved[key] = values[0]
+        saved[key] = values[0]
     return saved

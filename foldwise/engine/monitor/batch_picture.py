@@ -1,16 +1,18 @@
 """A batch as a grid: a column for each item, a row for each image, channel or mask, and small values as captions."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from foldwise.core.secrets import scrub
-from foldwise.sync.chart import FAINT_INK, INK, font
 
+INK, FAINT_INK = "#1a202c", "#5a6575"
+font = functools.cache(ImageFont.load_default)
 _COLUMNS, _TILE, _GAP, _LINE, _LABELS = 8, 128, 6, 14, 130
 _MOST_ITEMS, _MOST_ROWS, _MOST_CHANNELS, _MOST_CAPTIONS, _SMALLEST_SIDE = 32, 12, 3, 4, 5
 _MASK_NAME = re.compile(r"mask|seg|label|target")

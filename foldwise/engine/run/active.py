@@ -228,8 +228,7 @@ def open_run(cfg: Config, tables: Tables) -> Iterator[RunFiles]:
 
 
 def _open_mirror(cfg: Config) -> "Mirror":
-    from foldwise.sync.s3 import Mirror
-    from foldwise.sync.s3.patience import Unreachable
+    from foldwise.sync.s3 import Mirror, Unreachable
 
     try:
         return Mirror(cfg, fold_folder(cfg))

@@ -1,6 +1,6 @@
-"""Runs in an S3 bucket. boto3 is imported only when a bucket is opened."""
+"""Runs in an S3 bucket. Only the process in worker.py imports boto3."""
 
+from foldwise.sync.s3.errors import Unreachable
 from foldwise.sync.s3.mirror import Mirror, upload_s3
-from foldwise.sync.s3.patience import Unreachable
 
 __all__ = ["Mirror", "Unreachable", "upload_s3"]

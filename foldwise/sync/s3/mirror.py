@@ -1,29 +1,25 @@
 """A run's copy in the bucket, kept up while it trains."""
 
-import queue
 import threading
+import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError
-from foldwise.store.plan import Found
-from foldwise.store.records import Manifest
 from foldwise.store.run_folder import RunFolder
-from foldwise.sync.s3.bucket import Bucket, BucketError
-from foldwise.sync.s3.download import Downloader
-from foldwise.sync.s3.layout import RemoteRun, runs_among, stored_manifest
-from foldwise.sync.s3.patience import open_for_writing, pauses, persist
+from foldwise.sync.s3.connection import Connection
+from foldwise.sync.s3.errors import BucketError
+from foldwise.sync.s3.operations import Operations
 from foldwise.sync.s3.settings import Settings
-from foldwise.sync.s3.snapshot import Changed
-from foldwise.sync.s3.upload import Uploader
+from foldwise.sync.s3.worker import FilesChanged, Follow
 
-REST_SECONDS = 0.25  # between two syncs, however often the mirror is poked
-UNPOKED_SECONDS = 300
-LONGEST_PAUSE = 60
-PATIENCE_WHILE_TRAINING = 10
+if TYPE_CHECKING:
+    from foldwise.store.plan import Found
+
+_LONGEST_OUTAGE_THAT_HOLDS_UP_TRAINING = 10
 
 T = TypeVar("T")
 
@@ -32,101 +28,63 @@ class Mirror:
     """The bucket's side of one fold's folder. Building it checks the bucket and the key."""
 
     def __init__(self, cfg: Any, folder: Path) -> None:
-        self.settings = Settings.of(cfg)
-        self.folder = Path(folder).absolute()
-        self.root = self.folder.parent
-        self.bucket = open_for_writing(self.settings)
-        self._uploader = Uploader(self.bucket, self.root)
-        self._pokes: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
-        self._following: tuple[RunFolder, threading.Thread, threading.Event] | None = None
+        self._settings = Settings.of(cfg)
+        self._folder = Path(folder).absolute()
+        self._followed: RunFolder | None = None
+        self._lock = threading.Lock()  # the thread that writes checkpoints pokes
+        self._connection = Connection(self._settings, self._folder.parent)
+        weakref.finalize(self, self._connection.close)  # for a run that fails before it is followed
+        self._connection.check_writable()
 
-    def runs(self) -> list[Found]:
+    def runs(self) -> list["Found"]:
         """This fold's runs in the bucket."""
+        from foldwise.store.plan import Found  # it imports pandas, which would slow the worker's start
 
-        def read() -> list[Found]:
-            listing = self.bucket.listing(f"{self.folder.name}/")
-            runs = (run for run in runs_among(listing, self.root) if run.path == self.folder)
-            remotes = (RemoteRun(self.bucket, self.root, run, listing) for run in runs)
-            return [
-                Found(remote.run, Manifest.from_json(remote.manifest, self.settings.url), remote.finished)
-                for remote in remotes
-                if remote.manifest
-            ]
-
-        return self._reading(read)
+        listed = self._read(Operations.list_fold, self._folder)
+        return [Found(run.folder, run.manifest, run.finished) for run in listed]
 
     def fetch(self, run: RunFolder) -> bool:
         """Download the run if the disk lacks it or is behind. The caller holds the run's lock."""
-        run = RunFolder(self.folder, run.seed)
-        downloader = Downloader(self.bucket, self.root)
-
-        def receive() -> bool:
-            remote, manifest = RemoteRun(self.bucket, self.root, run), stored_manifest(run)
-            if not remote.manifest or (manifest and not (remote.is_same_run(manifest) and remote.lead() > 0)):
-                return False
-            downloader.receive_run(remote)
-            return True
-
-        fetched = self._reading(receive)
+        fetched = self._read(Operations.fetch_run, RunFolder(self._folder, run.seed))
         if fetched:
-            say(f"Downloaded seed {run.seed} from {self.settings.url}{self.folder.name}/")
+            say(f"Downloaded seed {run.seed} from {self._settings.url}{self._folder.name}/")
         return fetched
 
     def follow(self, run: RunFolder) -> None:
         """From now until `finish`, upload the run in the background whenever poked."""
-        run, stop = RunFolder(self.folder, run.seed), threading.Event()
-        thread = threading.Thread(target=self._keep_up, args=(run, stop), name="s3-mirror", daemon=True)
-        self._following = (run, thread, stop)
-        self.bucket.abandoned = False
-        thread.start()
+        self._followed = RunFolder(self._folder, run.seed)
+        self._connection.send(Follow(self._followed))
 
     def poke(self) -> None:
         """Say that files changed."""
-        if self._pokes.empty():
-            self._pokes.put(None)
+        with self._lock:
+            if self._followed is None:
+                return
+            if not self._connection.is_open:
+                with suppress(OSError):  # no new worker for now, and `finish` tells what is left
+                    self._connection.send(Follow(self._followed))
+                return
+            self._connection.send(FilesChanged())
 
-    def finish(self, patience: float | None = None) -> None:
-        """Upload what is left, giving up when nothing has moved for `patience` seconds."""
-        if self._following is None:
-            return
-        (run, thread, stop), self._following = self._following, None
-        stop.set()
-        self.poke()
-
-        def last_sync() -> None:
-            thread.join()
-            self._uploader.send_run(run)
-
+    def finish(self, seconds: float | None = None) -> None:
+        """Upload what is left, giving up when nothing has moved for `seconds`, or s3_retry_seconds."""
+        with self._lock:
+            run = self._followed
+            self._followed = None
         try:
-            persist(self.bucket, last_sync, self.settings.s3_retry_seconds if patience is None else patience)
+            if run is not None:
+                self._connection.call(Operations.send_run, run, seconds=seconds)
         except (FoldwiseError, OSError) as error:
-            raise self.settings.incomplete(self.root, error, "give the same train command again, or ") from None
+            or_else = "give the same train command again, or "
+            raise self._settings.incomplete(self._folder.parent, error, or_else) from None
+        finally:
+            self._connection.close()
 
-    def _keep_up(self, run: RunFolder, stop: threading.Event) -> None:
-        waits, warned = pauses(LONGEST_PAUSE), False
-        while not stop.is_set():
-            try:
-                self._uploader.send_run(run)
-            except (Changed, FileNotFoundError):
-                stop.wait(next(waits))
-            except Exception as error:  # whatever it is, training goes on, and `finish` tells what is left
-                if not warned and not stop.is_set():
-                    warn(f"The upload to {self.settings.url} failed: {error}. Training goes on, and it is tried again.")
-                warned = True
-                stop.wait(next(waits))
-            else:
-                if warned:
-                    say(f"The upload to {self.settings.url} has caught up.")
-                waits, warned = pauses(LONGEST_PAUSE), False
-                if not stop.wait(REST_SECONDS):
-                    with suppress(queue.Empty):
-                        self._pokes.get(timeout=UNPOKED_SECONDS)
-
-    def _reading(self, work: Callable[[], T]) -> T:
+    def _read(self, operation: Callable[..., T], argument: object) -> T:
         try:
-            return persist(self.bucket, work, self.settings.s3_retry_seconds)
+            return self._connection.call(operation, argument)
         except BucketError as error:
-            raise BucketError(f"Cannot read {self.settings.url}: {error}. Give the same command again.") from None
+            raise BucketError(f"Cannot read {self._settings.url}: {error}. Give the same command again.") from None
 
 
 def upload_s3(cfg: Any) -> None:
@@ -138,18 +96,17 @@ def upload_s3(cfg: Any) -> None:
     if not settings.s3_bucket_name or getattr(cfg, "rank", 0) != 0:
         return
     run = RunFolder(Path(cfg.run_dir).absolute(), cfg.seed)
-    uploader = Uploader(Bucket(settings), run.path.parent)
-    training = run.manifest.exists() and not run.finished
-
-    def send() -> None:
-        uploader.send_loose_files(run.path)
-        uploader.send_run(run, unless_behind=True)
-
+    root = run.path.parent
+    is_training = run.manifest.exists() and not run.finished
+    seconds = settings.s3_retry_seconds
+    if is_training:
+        seconds = min(seconds, _LONGEST_OUTAGE_THAT_HOLDS_UP_TRAINING)
     try:
-        patience = settings.s3_retry_seconds
-        persist(uploader.bucket, send, min(patience, PATIENCE_WHILE_TRAINING) if training else patience)
+        with closing(Connection(settings, root)) as connection:
+            connection.call(Operations.send_loose_files, run.path, seconds=seconds)
+            connection.call(Operations.send_run_unless_behind, run, seconds=seconds)
     except (FoldwiseError, OSError) as error:
-        incomplete = settings.incomplete(uploader.root, error)
-        if not training:
+        incomplete = settings.incomplete(root, error)
+        if not is_training:
             raise incomplete from None
         warn(str(incomplete))

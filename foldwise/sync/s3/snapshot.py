@@ -6,59 +6,90 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-BLOCK = 1 << 20
-CLOCK_TICK = 0.05  # a file that is younger may change again and keep its time
+from foldwise.sync.s3.errors import Changed
 
-_digests: dict[Path, tuple[tuple[int, int, int], str]] = {}
-
-
-class Changed(Exception):
-    """Files changed while they were copied, so the work starts over."""
+_BLOCK = 1 << 20
+_CLOCK_TICK = 0.05  # a file that is younger may change again and keep its time
 
 
+@dataclass(frozen=True)
 class Snapshot:
-    def __init__(self, file: BinaryIO, size: int, on_block: Callable[[], None] = lambda: None) -> None:
-        self.file, self.size, self.on_block = file, size, on_block
+    file: BinaryIO
+    size: int
+    sha256: str
 
     @classmethod
     def of_bytes(cls, content: bytes) -> "Snapshot":
-        return cls(io.BytesIO(content), len(content))
+        return cls(io.BytesIO(content), len(content), hashlib.sha256(content).hexdigest())
 
-    @classmethod
+
+class VerifyingReader:
+    """Reads a snapshot once, and raises Changed before it gives the last bytes if they are not those that were hashed.
+
+    It cannot seek, so boto3 reads it in order, and completes no upload of a file that was rewritten in place.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._left = snapshot.size
+        self._digest = hashlib.sha256()
+        snapshot.file.seek(0)
+
+    def read(self, size: int = -1) -> bytes:
+        if size < 0 or size > self._left:
+            size = self._left
+        block = _read_exactly(self._snapshot.file, size)
+        self._digest.update(block)
+        self._left -= size
+        if self._left == 0 and self._digest.hexdigest() != self._snapshot.sha256:
+            raise Changed("a file was rewritten while it was read")
+        return block
+
+
+class _Version(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+
+
+class Snapshots:
+    """Opens files as snapshots. One that is unchanged since the last time is not hashed again."""
+
+    def __init__(self, on_progress: Callable[[], None]) -> None:
+        self._on_progress = on_progress
+        self._known: dict[Path, tuple[_Version, str]] = {}
+
     @contextmanager
-    def open(cls, path: Path, on_block: Callable[[], None] = lambda: None) -> Iterator["Snapshot"]:
-        """Hold a file open, and hash it unless it is unchanged since the last time."""
+    def open(self, path: Path) -> Iterator[Snapshot]:
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
-            stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
-            settled = abs(time.time() - status.st_mtime) > CLOCK_TICK
-            snapshot = cls(file, status.st_size, on_block)
-            if path in _digests and _digests[path][0] == stamp:
-                snapshot.sha256 = _digests[path][1]
-            elif settled:
-                _digests[path] = (stamp, snapshot.sha256)
-            yield snapshot
+            version = _Version(status.st_ino, status.st_size, status.st_mtime_ns)
+            known_version, sha256 = self._known.get(path, (None, ""))
+            if known_version != version:
+                is_settled = abs(time.time() - status.st_mtime) > _CLOCK_TICK
+                sha256 = hash_file(file, status.st_size, lambda _: self._on_progress())
+                if is_settled:
+                    self._known[path] = (version, sha256)
+            yield Snapshot(file, status.st_size, sha256)
 
-    def blocks(self, length: int) -> Iterator[bytes]:
-        self.file.seek(0)
-        for start in range(0, self.size, length):
-            wanted = min(length, self.size - start)
-            block = self.file.read(wanted)
-            if len(block) < wanted:
-                raise Changed("a file was cut short while it was read")
-            yield block
 
-    def read(self) -> bytes:
-        return b"".join(self.blocks(BLOCK))
+def hash_file(file: BinaryIO, size: int, on_block: Callable[[int], None]) -> str:
+    """The SHA-256 of its first `size` bytes. A large file takes minutes, so each block's length is told."""
+    digest = hashlib.sha256()
+    file.seek(0)
+    for start in range(0, size, _BLOCK):
+        block = _read_exactly(file, min(_BLOCK, size - start))
+        digest.update(block)
+        on_block(len(block))
+    return digest.hexdigest()
 
-    @cached_property
-    def sha256(self) -> str:
-        digest = hashlib.sha256()
-        for block in self.blocks(BLOCK):
-            digest.update(block)
-            self.on_block()
-        return digest.hexdigest()
+
+def _read_exactly(file: BinaryIO, size: int) -> bytes:
+    block = file.read(size)
+    if len(block) < size:
+        raise Changed("a file was cut short while it was read")
+    return block

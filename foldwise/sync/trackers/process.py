@@ -1,77 +1,75 @@
-"""The run's end of a tracker: it starts the process, passes on what that says, and waits for it a bounded time."""
+"""The run's side of a tracker: it starts the process, warns once of its trouble, and waits for it a bounded time."""
 
 import importlib.util
-import json
-import os
-import subprocess
-import sys
 import threading
 import time
-from contextlib import suppress
-from dataclasses import asdict
-from pathlib import Path
+from functools import partial
 
-import foldwise
 from foldwise.config.options import Config, as_list
 from foldwise.core.console import say, warn
 from foldwise.store.run_folder import RunFolder
-from foldwise.sync.trackers import Job
+from foldwise.sync.follower import Exited, Follower
+from foldwise.sync.trackers import worker
+from foldwise.sync.trackers.base import TrackedRun
+
+_SECONDS_TO_CLOSE_AFTER_A_KILL = 30
+_PACKAGES = {"mlflow": "mlflow-skinny sqlalchemy alembic"}
 
 
-def installed_trackers(cfg: Config, run: RunFolder) -> list[str]:
+def choose_trackers(cfg: Config, run: RunFolder) -> list[str]:
     """The trackers that the config asks for, less the missing ones, which get a line each."""
-    named, found = as_list(cfg.trackers), []
-    for name in dict.fromkeys([*named, *(["neptune"] if cfg.neptune_project else [])]):
+    named = list(dict.fromkeys(as_list(cfg.trackers)))
+    wanted = list(named)
+    if cfg.neptune_project and "neptune" not in named:
+        wanted.append("neptune")
+    installed = []
+    for name in wanted:
         spec = importlib.util.find_spec(name)
         if spec and spec.origin:  # a folder named wandb has a spec too
-            found.append(name)
+            installed.append(name)
+            continue
+        message = f"{name} is not installed (pip install {_PACKAGES.get(name, name)}), so its logs go to {run.log}."
+        if name in named:
+            warn(message)
         else:
-            package = "mlflow-skinny sqlalchemy alembic" if name == "mlflow" else name
-            tell = warn if name in named else say
-            tell(f"{name} is not installed (pip install {package}), so its logs go to {run.log}.")
-    return found
+            say(message)
+    return installed
 
 
 class TrackerProcess:
-    def __init__(self, job: Job) -> None:
-        self._job, self._warned = job, False
-        paths = [os.environ.get("PYTHONPATH"), str(Path(foldwise.__file__).parents[1])]  # a standalone folder's too
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "foldwise.sync.trackers"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
-            start_new_session=True,  # out of Ctrl-C's reach
-        )
-        self.tell(json.dumps(asdict(job)))
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
+    """It imports its library at once, and reads the log from `begin` on."""
 
-    def tell(self, line: str) -> None:
-        assert self._process.stdin
-        with suppress(OSError):
-            self._process.stdin.write(line.encode() + b"\n")
+    def __init__(self, name: str, run: RunFolder) -> None:
+        self._name = name
+        self._run = RunFolder(run.path.absolute(), run.seed)
+        self._warned = False
+        self._done = threading.Event()
+        self._process = Follower(name, partial(worker.main, name), self._on_message, _SECONDS_TO_CLOSE_AFTER_A_KILL)
+
+    def begin(self, run_id: str, step: int) -> None:
+        self._process.send(TrackedRun(self._run, run_id, step))
+
+    def end(self, finished: bool) -> None:
+        self._process.send(worker.RunEnded(finished))
 
     def wait(self, deadline: float) -> None:
-        self._listener.join(max(0, deadline - time.monotonic()))
-        if self._listener.is_alive():
+        if not self._done.wait(max(0, deadline - time.monotonic())):
             self._warn("was still behind when the run ended (tracker_wait_seconds)")
-        self._process.kill()
-        self._process.wait()
 
-    def _listen(self) -> None:
-        assert self._process.stdout
-        for line in self._process.stdout:
-            with suppress(ValueError, TypeError):  # not ours, but a start-up script's
-                kind, text = json.loads(line)
-                if kind == "done":
-                    return
-                say(text) if kind == "say" else self._warn(text)
-        self._warn(f"ended early (status {self._process.wait()})")
+    def kill(self) -> None:
+        self._process.kill()
+
+    def _on_message(self, message: object) -> None:
+        match message:
+            case worker.Trouble(what):
+                self._warn(what)
+            case worker.Done():
+                self._done.set()
+            case Exited(status) if not self._done.is_set():
+                self._warn(f"ended early (status {status})")
+                self._done.set()
 
     def _warn(self, what: str) -> None:
         if not self._warned:
             self._warned = True
-            warn(f"The tracker {self._job.tracker} {what}. Training is not affected, and {self._job.run.log} is whole.")
+            warn(f"The tracker {self._name} {what}. Training is not affected, and {self._run.log} is whole.")

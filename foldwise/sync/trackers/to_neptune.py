@@ -11,7 +11,8 @@ import neptune
 from neptune.exceptions import MetadataInconsistency, TypeDoesNotSupportAttributeException
 from neptune.types import File
 
-from foldwise.sync.trackers import Point, Tracker, is_last_word, is_picture
+from foldwise.core.console import say
+from foldwise.sync.trackers.base import Point, Tracker, is_picture
 
 
 class Client(Tracker):
@@ -19,12 +20,12 @@ class Client(Tracker):
         mode = self.config["neptune_connection_mode"]
         if mode in ("async", "sync") and not server_is_named():
             mode = "offline"
-        os.environ["NEPTUNE_DATA_DIRECTORY"] = str(self.job.home / ".neptune")
-        self._run = neptune.init_run(
+        os.environ["NEPTUNE_DATA_DIRECTORY"] = str(self.folder / ".neptune")
+        self._client = neptune.init_run(
             project=self.config["neptune_project"],
-            custom_run_id=self.job.run_id,
+            custom_run_id=self.run.id,
             mode=mode,
-            name=self.name,
+            name=self.run_name,
             tags=self.config["tags"],
             # Sources, diffs and console output could hold secrets.
             source_files=[],
@@ -35,10 +36,10 @@ class Client(Tracker):
             capture_hardware_metrics=False,
         )
         for key, value in self.config.items():
-            self._run[f"cfg/{key}"] = value if isinstance(value, str | bool | float) else _number_or_text(value)
+            self._client[f"cfg/{key}"] = _allowed_value(value)
         self._steps: dict[str, float] = {}
         if mode == "offline":
-            self.note = f"Neptune logs offline, to {self.job.home}."
+            say(f"Neptune logs offline, to {self.folder}.")
 
     def send(self, points: list[Point]) -> None:
         for point in points:
@@ -51,22 +52,35 @@ class Client(Tracker):
     def _put(self, key: str, point: Point) -> None:
         step, _, value = point
         if key == "sys/tags":
-            self._run[key].add(json.loads(value) if str(value).startswith('["') else str(value))  # type: ignore[arg-type]
-        elif isinstance(value, str) or is_last_word(point):
-            self._run[key] = value
+            self._client[key].add(_tags(str(value)))
+        elif isinstance(value, str) or point.is_result:
+            self._client[key] = value
         elif isinstance(value, Path) and not is_picture(value):
-            self._run[key].upload(str(value))
+            self._client[key].upload(str(value))
         elif step > self._steps.get(key, -math.inf):  # its steps must rise
-            self._run[key].append(File(str(value)) if isinstance(value, Path) else value, step=step)
+            if isinstance(value, Path):
+                self._client[key].append(File(str(value)), step=step)
+            else:
+                self._client[key].append(value, step=step)
             self._steps[key] = step
 
     def close(self, finished: bool) -> None:
-        self._run["sys/failed"] = not finished
-        self._run.stop()
+        self._client["sys/failed"] = not finished
+        self._client.stop()
 
 
-def _number_or_text(value: object) -> int | str:
-    return value if isinstance(value, int) and abs(value) < 2**31 else json.dumps(value)
+def _allowed_value(value: object) -> str | float:
+    """Neptune takes text, floats and integers of 32 bits."""
+    if isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 2**31):
+        return value
+    return json.dumps(value)
+
+
+def _tags(text: str) -> list[str] | str:
+    """A logged list arrives as JSON."""
+    if text.startswith('["'):
+        return json.loads(text)
+    return text
 
 
 def server_is_named() -> bool:

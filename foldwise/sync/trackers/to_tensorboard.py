@@ -1,41 +1,53 @@
-"""TensorBoard event files, one for each start of the run. They are written without torch, which is slow to import."""
+"""TensorBoard event files, one for each start of the run.
+
+torch's SummaryWriter would import torch, and TensorBoard's EventFileWriter imports TensorFlow where that is installed.
+"""
 
 import json
-import struct
 import textwrap
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 from PIL import Image
-from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.types_pb2 import DT_STRING
+from tensorboard.summary.writer.record_writer import RecordWriter
 
-from foldwise.sync.trackers import Point, Tracker, is_picture
+from foldwise.sync.trackers.base import Point, Tracker, is_picture
 
 _LONGEST_TEXT = 100_000
 
 
 class Client(Tracker):
     def open(self) -> None:
-        file = self.job.home / f"events.out.tfevents.{time.time():.6f}"
-        self._records = file.open("wb")
+        file = self.folder / f"events.out.tfevents.{time.time():.6f}"
+        self._records = RecordWriter(file.open("wb"))
         self._write(file_version="brain.Event:2")
-        # TensorBoard can forget, so the steps that a resumed run takes again show their new values.
-        sent = self.memory["sent"]
-        again_from = int(min(self.job.step, sent.get("lr", -1) + 1))
-        self._write(step=again_from, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
-        sent |= {key: min(step, again_from - 1) for key, step in sent.items()}
-        config = "\n".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in self.config.items())
-        self.send([Point(again_from, "config", config)])
+
+        # TensorBoard forgets the steps from a START on, so those that a resumed run takes again show their new values.
+        sent = self.memory.sent
+        purge_step = int(min(self.run.step, sent.get("lr", -1) + 1))
+        self._write(step=purge_step, session_log=SessionLog(status=SessionLog.START))
+        for key, step in sent.items():
+            sent[key] = min(step, purge_step - 1)
+
+        options = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in self.config.items()]
+        self.send([Point(purge_step, "config", "\n".join(options))])
 
     def send(self, points: list[Point]) -> None:
-        by_step: dict[int, Any] = {}
+        summaries: dict[int, Any] = defaultdict(Summary)
         for step, key, value in points:
-            if int(step) not in by_step:
-                by_step[int(step)] = summary_pb2.Summary()
-            _add(by_step[int(step)], key, value)
-        for step, summary in by_step.items():
+            summary = summaries[int(step)]
+            if isinstance(value, Path):
+                _add_file(summary, key, value)
+            elif isinstance(value, str):
+                _add_text(summary, key, value)
+            else:
+                summary.value.add(tag=key, simple_value=value)
+        for step, summary in summaries.items():
             self._write(step=step, summary=summary)
         self._records.flush()
 
@@ -43,32 +55,29 @@ class Client(Tracker):
         self._records.close()
 
     def _write(self, **fields: Any) -> None:
-        """A TFRecord. TensorBoard's own writer takes its checksums in pure Python, at several times the cost."""
-        event = event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
-        length = struct.pack("<Q", len(event))
-        self._records.write(length + _checksum(length) + event + _checksum(event))
+        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
-def _checksum(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+def _add_text(summary: Any, key: str, text: str) -> None:
+    entry = summary.value.add(tag=key)
+    entry.metadata.plugin_data.plugin_name = "text"
+    entry.tensor.dtype = DT_STRING
+    block = textwrap.indent(text[:_LONGEST_TEXT], "    ")  # or it would be read as Markdown
+    entry.tensor.string_val.append(block.encode(errors="replace"))
 
 
-def _add(summary: Any, key: str, value: float | str | Path) -> None:
-    if isinstance(value, float):
-        summary.value.add(tag=key, simple_value=value)
-    elif isinstance(value, str):
-        entry = summary.value.add(tag=key)
-        entry.metadata.plugin_data.plugin_name = "text"
-        entry.tensor.dtype = types_pb2.DT_STRING
-        block = textwrap.indent(value[:_LONGEST_TEXT], "    ")  # or it would be read as Markdown
-        entry.tensor.string_val.append(block.encode(errors="replace"))
-    elif is_picture(value):
-        try:
-            with Image.open(value) as picture:
-                size = {"width": picture.width, "height": picture.height}
-        except OSError:
-            return _add(summary, key, str(value))
-        summary.value.add(tag=key, image=summary_pb2.Summary.Image(encoded_image_string=value.read_bytes(), **size))
-    else:
-        _add(summary, key, value.read_text("utf-8", "replace") if value.suffix == ".txt" else str(value))
+def _add_file(summary: Any, key: str, file: Path) -> None:
+    """A picture or a text is shown, and any other file is named."""
+    if file.suffix == ".txt":
+        _add_text(summary, key, file.read_text("utf-8", "replace"))
+        return
+    if not is_picture(file):
+        _add_text(summary, key, str(file))
+        return
+    try:
+        with Image.open(file) as picture:
+            width, height = picture.size
+    except OSError:
+        _add_text(summary, key, str(file))
+        return
+    summary.value.add(tag=key, image=Summary.Image(encoded_image_string=file.read_bytes(), width=width, height=height))

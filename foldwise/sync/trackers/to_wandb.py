@@ -10,19 +10,19 @@ from urllib.parse import urlsplit
 
 import wandb
 
-from foldwise.sync.trackers import Point, Tracker, is_last_word, is_picture
+from foldwise.core.console import say
+from foldwise.sync.trackers.base import Point, Tracker, is_picture
 
 
 class Client(Tracker):
     def open(self) -> None:
-        mode: Any = os.environ.get("WANDB_MODE") or ("online" if is_logged_in() else "offline")
-        self._run = wandb.init(
+        self._client = wandb.init(
             project=os.environ.get("WANDB_PROJECT") or Path.cwd().name,
-            id=self.job.run_id,
+            id=self.run.id,
             resume="allow",
-            mode=mode,
-            dir=self.job.home,
-            name=self.name,
+            mode=_mode(),
+            dir=self.folder,
+            name=self.run_name,
             group=self.config["name"],
             tags=self.config["tags"],
             config=self.config,
@@ -30,29 +30,42 @@ class Client(Tracker):
             settings=wandb.Settings(console="off", save_code=False, disable_git=True, symlink=False),
         )
         # Its own steps may never go back, so they only count rows, and curves are drawn over ours.
-        self._run.define_metric("step", hidden=True)
-        self._run.define_metric("*", step_metric="step")
-        self.memory["rows"] = max(self.memory.get("rows", 0), self._run.step)
-        self.note = f"wandb logs offline, to {self.job.home}." if self._run.offline else f"wandb: {self._run.url}"
+        self._client.define_metric("step", hidden=True)
+        self._client.define_metric("*", step_metric="step")
+        self.memory.rows = max(self.memory.rows, self._client.step)
+        if self._client.offline:
+            say(f"wandb logs offline, to {self.folder}.")
+        else:
+            say(f"wandb: {self._client.url}")
 
     def send(self, points: list[Point]) -> None:
         for step, of_step in itertools.groupby(points, lambda point: point.step):
             row: dict[str, Any] = {}
             for point in of_step:
                 _, key, value = point
-                if isinstance(value, str) or is_last_word(point):
-                    self._run.summary[key] = value
-                elif isinstance(value, Path) and not is_picture(value):
-                    self._run.save(value, base_path=value.parent, policy="now")
+                if isinstance(value, str) or point.is_result:
+                    self._client.summary[key] = value
+                elif not isinstance(value, Path):
+                    row[key] = value
+                elif is_picture(value):
+                    row[key] = wandb.Image(str(value))
                 else:
-                    row[key] = wandb.Image(str(value)) if isinstance(value, Path) else value
+                    self._client.save(value, base_path=value.parent, policy="now")
             if row:
-                self._run.log(row | {"step": step}, step=self.memory["rows"], commit=True)
-                self.memory["rows"] += 1
+                self._client.log(row | {"step": step}, step=self.memory.rows, commit=True)
+                self.memory.rows += 1
 
     def close(self, finished: bool) -> None:
-        self._run.finish(exit_code=int(not finished))
+        self._client.finish(exit_code=int(not finished))
         wandb.teardown()
+
+
+def _mode() -> Any:
+    if os.environ.get("WANDB_MODE"):
+        return os.environ["WANDB_MODE"]
+    if is_logged_in():
+        return "online"
+    return "offline"
 
 
 def is_logged_in() -> bool:

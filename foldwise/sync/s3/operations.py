@@ -1,0 +1,114 @@
+"""What a run, `push` and `pull` ask of the bucket. These run in the worker, which repeats one that fails."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from foldwise.store.records import Manifest
+from foldwise.store.run_folder import RunFolder
+from foldwise.sync.s3.bucket import Bucket, Stored
+from foldwise.sync.s3.download import Downloader, Downloads
+from foldwise.sync.s3.errors import Damaged
+from foldwise.sync.s3.names import folder_name, outside_runs, run_title, runs_among
+from foldwise.sync.s3.remote_run import RemoteRun
+from foldwise.sync.s3.upload import Uploader
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    folder: RunFolder
+    manifest: Manifest
+    finished: bool
+
+
+@dataclass(frozen=True)
+class ListedExperiment:
+    runs: list[RunFolder]
+    loose_files: list[Stored]
+
+
+class Operations:
+    """`root` is the experiment's folder on disk."""
+
+    def __init__(self, bucket: Bucket, root: Path) -> None:
+        self._bucket = bucket
+        self._root = root
+        self._uploader = Uploader(bucket, root)
+        self._downloader = Downloader(bucket, root)
+
+    def check_writable(self) -> None:
+        self._bucket.check_writable()
+
+    def send_run(self, run: RunFolder) -> None:
+        self._uploader.send_run(run)
+
+    def send_run_unless_behind(self, run: RunFolder) -> bool:
+        """False if the bucket was left alone because it is further on."""
+        return self._uploader.send_run(run, unless_behind=True)
+
+    def send_loose_files(self, folder: Path) -> None:
+        self._uploader.send_loose_files(folder)
+
+    def uploads(self) -> dict[str, int]:
+        return self._uploader.sent
+
+    def downloads(self) -> Downloads:
+        return self._downloader.done
+
+    def list_fold(self, folder: Path) -> list[ListedRun]:
+        listing = self._bucket.listing(folder_name(folder, self._root))
+        runs = []
+        for run in runs_among(listing, self._root):
+            if run.path != folder:
+                continue
+            remote = RemoteRun(self._bucket, self._root, run, listing)
+            if remote.manifest is not None:
+                runs.append(ListedRun(run, remote.manifest, remote.finished))
+        return runs
+
+    def list_experiment(self) -> ListedExperiment | None:
+        """What can be downloaded, or None if the bucket has nothing of that name."""
+        listing = self._bucket.listing()
+        if not listing:
+            return None
+        names = [name for name in listing if self._downloader.accept_or_warn(name, self._root)]
+        runs = runs_among(names, self._root)
+        return ListedExperiment(runs, [listing[name] for name in outside_runs(names, runs, self._root)])
+
+    def fetch_run(self, run: RunFolder) -> bool:
+        """Download the run if the disk lacks it or is behind, and say whether it was. The caller holds its lock."""
+        remote = RemoteRun(self._bucket, self._root, run)
+        if remote.manifest is None:
+            return False
+        if run.manifest.exists() and not remote.is_ahead_of_disk():
+            return False
+        self._downloader.receive_run(remote)
+        return True
+
+    def pull_run(self, run: RunFolder) -> str | None:
+        """Download the run, even in place of another of its seed. Returns why not, if it was left alone."""
+        title = run_title(run, self._root)
+        lock = run.try_lock()
+        if lock is None:
+            return f"Left {title} as it is: a live process holds it."
+        try:
+            remote = RemoteRun(self._bucket, self._root, run)
+            if remote.manifest is None:
+                raise Damaged(f"The manifest of {title} in the bucket cannot be read.")
+            if remote.is_behind_disk():
+                return f"Left {title} as it is: the disk's copy is further on."
+            self._downloader.receive_run(remote)
+            return None
+        finally:
+            lock.release()
+
+    def pull_file(self, stored: Stored) -> str | None:
+        """Download a file that belongs to no run in the bucket. Returns why not, if it was skipped."""
+        local_runs = []
+        for folder in (self._root / stored.name).parents:
+            if folder.is_relative_to(self._root):
+                local_runs += RunFolder.all_in(folder)
+        # The bucket may hold files of a seed without its manifest. They must not mix with a local run of that seed.
+        if not outside_runs([stored.name], local_runs, self._root):
+            return f"Skipped {stored.name}: the bucket has no run that it belongs to, and the disk has."
+        self._downloader.receive_file(stored)
+        return None
