@@ -4,6 +4,12 @@ It leaves no run behind, and reaches no bucket or tracker. Other flags override 
 """
 
 import argparse
+from typing import TYPE_CHECKING
+
+from foldwise.cli._shared import counted
+
+if TYPE_CHECKING:
+    from foldwise.workflow.check import Checked
 
 TAKES_OVERRIDES = True
 
@@ -25,9 +31,23 @@ def run(args: argparse.Namespace) -> int:
         print(f"  {stage:<11} {words}")
     for finding in checked.findings:
         print(f"{finding.level}: {finding.message}")
-    levels = [finding.level for finding in checked.findings]
-    counts = [f"{n} {level}{'s' * (n > 1)}" for level in ("error", "warning") if (n := levels.count(level))]
-    counts[:0] = ["the error above in its dry run"] if checked.failure else []
-    verdict = "failed" if checked.status else "passed"
-    print(f"{cfg.name} {verdict} the check in {checked.seconds:.0f} s{', with ' * bool(counts)}{' and '.join(counts)}.")
+    print(f"{cfg.name} {_verdict(checked)}.")
     return checked.status
+
+
+def _verdict(checked: "Checked") -> str:
+    outcome = "passed"
+    if checked.status:
+        outcome = "failed"
+    verdict = f"{outcome} the check in {checked.seconds:.0f} s"
+
+    problems = []
+    if checked.failure:
+        problems.append("the error above in its dry run")
+    levels = [finding.level for finding in checked.findings]
+    for level in ("error", "warning"):
+        if level in levels:
+            problems.append(counted(levels.count(level), level))
+    if problems:
+        verdict += f", with {' and '.join(problems)}"
+    return verdict

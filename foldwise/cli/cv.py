@@ -8,23 +8,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from foldwise.cli._shared import add_device_arguments, whole_numbers
 from foldwise.core.errors import first_few
 
 TAKES_OVERRIDES = True
-
-
-def whole_numbers(text: str) -> list[int]:
-    try:
-        return [int(word) for word in text.strip("[]").replace(",", " ").split()]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"takes whole numbers such as 0,1,2, not {text!r}") from None
-
-
-def add_device_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--jobs", type=int, metavar="N", help="jobs at a time (one for each GPU, or 1 on a CPU)")
-    add("--gpus", type=whole_numbers, metavar="0,1", help="the GPUs to use (all)")
-    add("--gpus_per_job", "--gpus-per-job", type=int, default=1, metavar="N", help="ranks in each job (1)")
+_MISSING_SHOWN = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,38 +30,60 @@ def run(args: argparse.Namespace) -> None:
     from foldwise.workflow.cv import cross_validate
 
     cfg = load_config(["-C", args.config, *args.overrides])
-    options = {name: getattr(args, name) for name in ("jobs", "gpus", "gpus_per_job", "retries", "pause")}
     try:
-        done = cross_validate(cfg, args.folds, args.seeds, **options)
+        done = cross_validate(
+            cfg,
+            args.folds,
+            args.seeds,
+            jobs=args.jobs,
+            gpus=args.gpus,
+            gpus_per_job=args.gpus_per_job,
+            retries=args.retries,
+            pause=args.pause,
+        )
     except KeyboardInterrupt:
         print("Stopped. Give the same command again to go on.")
         raise
     if done.passed_over:
         print(f"Passed over, since another process holds them: {first_few(done.passed_over)}.")
     if done.summary:
-        _tell(done.summary, Path(str(cfg.output_dir)))
+        _print_summary(done.summary, Path(str(cfg.output_dir)))
     elif not done.failure:
         print("No fold has finished here, so there is no OOF.")
     if done.failure:
         raise done.failure
 
 
-def _figure(value: float | None) -> str:
-    return "none" if value is None else f"{value:.5g}"
-
-
-def _tell(summary: dict[str, Any], path: Path) -> None:
-    how = f"pooled over {summary['rows']:,} rows" if summary["pooled"] else "the mean of the folds"
-    print(f"\n{summary['metric'] or 'score'} {_figure(summary['score'])}, {how}")
-    for kind in ("fold", "seed"):
-        if len(scores := summary[f"{kind}s"]) > 1:
-            each = "  ".join(f"{key}: {_figure(score)}" for key, score in scores.items())
-            print(f"  by {kind}  {each}  (std {_figure(summary[f'{kind}_std'])})")
+def _print_summary(summary: dict[str, Any], folder: Path) -> None:
+    method = "the mean of the folds"
+    if summary["pooled"]:
+        method = f"pooled over {summary['rows']:,} rows"
+    print(f"\n{summary['metric'] or 'score'} {_number(summary['score'])}, {method}")
+    _print_scores_by("fold", summary["folds"], summary["fold_std"])
+    _print_scores_by("seed", summary["seeds"], summary["seed_std"])
     if summary["partial"]:
-        runs = [run for run in summary["missing_runs"] if run["fold"] not in summary["missing_folds"]]
-        lacks = [f"fold {fold}" for fold in summary["missing_folds"]]
-        lacks += [f"fold {run['fold']} seed {run['seed']}" for run in runs]
-        lacks += [f"{summary['missing_rows']:,} of the table's rows"] * bool(summary["missing_rows"])
-        print(f"The OOF is partial. It lacks {first_few(lacks, 8)}.")
-    written = [name for name in ("oof.csv", "cv.json", "submission.csv") if (path / name).exists()]
-    print(f"Wrote {', '.join(written)} in {path}, from {len(summary['runs'])} run(s).")
+        print(f"The OOF is partial. It lacks {first_few(_missing(summary), _MISSING_SHOWN)}.")
+    written = [name for name in ("oof.csv", "cv.json", "submission.csv") if (folder / name).exists()]
+    print(f"Wrote {', '.join(written)} in {folder}, from {len(summary['runs'])} run(s).")
+
+
+def _print_scores_by(kind: str, scores: dict[str, float | None], std: float | None) -> None:
+    if len(scores) > 1:
+        each = "  ".join(f"{key}: {_number(score)}" for key, score in scores.items())
+        print(f"  by {kind}  {each}  (std {_number(std)})")
+
+
+def _missing(summary: dict[str, Any]) -> list[str]:
+    missing = [f"fold {fold}" for fold in summary["missing_folds"]]
+    for run in summary["missing_runs"]:
+        if run["fold"] not in summary["missing_folds"]:
+            missing.append(f"fold {run['fold']} seed {run['seed']}")
+    if summary["missing_rows"]:
+        missing.append(f"{summary['missing_rows']:,} of the table's rows")
+    return missing
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return f"{value:.5g}"

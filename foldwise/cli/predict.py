@@ -6,7 +6,7 @@ the options that apply to predicting, such as --batch_size_test.
 
 import argparse
 
-from foldwise.cli.cv import whole_numbers
+from foldwise.cli._shared import whole_numbers
 from foldwise.core.errors import UsageError
 
 TAKES_OVERRIDES = True

@@ -77,10 +77,10 @@ class Manifest:
 
     @classmethod
     def from_json(cls, content: dict[str, Any], where: str | Path) -> "Manifest":
-        values = _fields_of(cls, migrated(content, where), where)
-        values["parts"] = Fingerprint(**_fields_of(Fingerprint, values["parts"], where))
+        values = fields_of(cls, migrated(content, where), where)
+        values["parts"] = Fingerprint(**fields_of(Fingerprint, values["parts"], where))
         if values.get("trained") is not None:
-            values["trained"] = TrainingSummary(**_fields_of(TrainingSummary, values["trained"], where))
+            values["trained"] = TrainingSummary(**fields_of(TrainingSummary, values["trained"], where))
         return cls(**values)
 
     def to_json(self) -> dict[str, Any]:
@@ -113,8 +113,8 @@ class Result:
     @classmethod
     def from_json(cls, content: dict[str, Any], where: str | Path) -> "Result":
         content = migrated(content, where)
-        training = TrainingSummary(**_fields_of(TrainingSummary, content, where))
-        return cls(**_fields_of(cls, content | {"training": training}, where))
+        training = TrainingSummary(**fields_of(TrainingSummary, content, where))
+        return cls(**fields_of(cls, content | {"training": training}, where))
 
     def to_json(self) -> dict[str, Any]:
         content: dict[str, Any] = {"format": FORMAT}
@@ -126,7 +126,7 @@ class Result:
         return content
 
 
-def _fields_of(record: Any, content: Any, where: str | Path) -> dict[str, Any]:
+def fields_of(record: Any, content: Any, where: str | Path) -> dict[str, Any]:
     """The entries of `content` that are fields of this kind of record. Only one with a default may be absent."""
     if not isinstance(content, dict):
         raise UsageError(f"{where} is damaged: its {record.__name__} is no JSON object.")

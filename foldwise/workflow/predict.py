@@ -25,9 +25,10 @@ from foldwise.workflow.blend.members import read_outside_test
 from foldwise.workflow.blend.record import Blend, is_blend
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.devices import Slot, make_slots, visible_gpus
-from foldwise.workflow.jobs.launch import Job, run_jobs
+from foldwise.workflow.jobs.launch import Job
 from foldwise.workflow.jobs.overrides import THROWAWAY, sample_settings
 from foldwise.workflow.jobs.project import ProjectSpec
+from foldwise.workflow.jobs.queue import run_jobs
 from foldwise.workflow.jobs.scratch import private_folder
 
 PathLike = str | os.PathLike[str]

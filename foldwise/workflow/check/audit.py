@@ -1,201 +1,152 @@
 """Look through a config's tables for what would spoil a score or a submission."""
 
+import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Literal
 
 import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.tables import column_text, is_continuous
-from foldwise.predictions.splits import read_config_table, read_sample, training_rows, validation_rows
-
-
-@dataclass(frozen=True)
-class Finding:
-    """An error is surely wrong: a leak, or a submission that cannot be made. A warning may be intended."""
-
-    level: Literal["error", "warning"]
-    message: str
+from foldwise.predictions.splits import read_config_table, read_sample
+from foldwise.workflow.check.audit_folds import audit_folds, shared_values
+from foldwise.workflow.check.findings import Finding
 
 
 def audit_tables(cfg: Config) -> list[Finding]:
     """Every finding once, errors first. All folds are audited, whichever one `cfg.fold` names."""
-    findings = []
+    train_paths = [str(path) for path in as_list(cfg.train_df or None)]
+    val_paths = [str(path) for path in as_list(cfg.val_df or None)]
+    labelled_paths = list(dict.fromkeys(train_paths + val_paths))
+    test_paths = [str(path) for path in as_list(cfg.test_df or None)]
 
-    @cache
-    def read(path: str | Path, as_text: bool = False) -> pd.DataFrame | None:
+    findings: list[Finding] = []
+    tables: dict[str, pd.DataFrame] = {}  # those that can be read
+    for path in dict.fromkeys(labelled_paths + test_paths):
         try:
-            if as_text:
-                return read_sample(cfg, path)
-            return read_config_table(cfg, path, text_cols=as_list(cfg.group_col))
+            tables[path] = read_config_table(cfg, path, text_cols=as_list(cfg.group_col))
         except UsageError as error:
             findings.append(Finding("error", str(error)))
-            return None
+    sample = None
+    if cfg.sample_submission:
+        try:
+            sample = read_sample(cfg, cfg.sample_submission)
+        except UsageError as error:
+            findings.append(Finding("error", str(error)))
+    test = tables.get(str(cfg.test_df))
 
-    trains, vals = ([read(path) for path in as_list(paths or None)] for paths in (cfg.train_df, cfg.val_df))
-    test = read(cfg.test_df) if cfg.test_df else None
-    sample = read(cfg.sample_submission, as_text=True) if cfg.sample_submission else None
-
-    labelled = dict(
-        zip(map(str, as_list(cfg.train_df or None) + as_list(cfg.val_df or None)), trains + vals, strict=True)
-    )
-    for name, table in labelled.items():
-        if table is not None:
-            findings += [*_keys(cfg, name, table), *_targets(cfg, name, table)]
-            findings += _shared_with_test(cfg, name, table, test) if test is not None else []
-    if trains and all(table is not None for table in trains + vals):
-        findings += _splits(cfg, trains, vals)
+    for path in labelled_paths:
+        if path in tables:
+            findings += _labelled_table(cfg, path, tables[path], test)
+    if train_paths and all(path in tables for path in labelled_paths):
+        findings += audit_folds(cfg, [tables[path] for path in train_paths], [tables[path] for path in val_paths])
     if test is not None:
-        findings += _keys(cfg, str(cfg.test_df), test, needs_group=False)
+        findings += _key_column(cfg, str(cfg.test_df), test, "id_col")
+        findings += _doubled_ids(cfg, str(cfg.test_df), test)
     if sample is not None:
-        findings += _submission(cfg, sample, test)
-    return sorted(dict.fromkeys(findings), key=lambda finding: finding.level)
+        findings += _sample_submission(cfg, sample, test)
+    return sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "error")
 
 
-def _keys(cfg: Config, name: str, table: pd.DataFrame, needs_group: bool = True) -> Iterator[Finding]:
-    for key in ("id_col", "group_col") if needs_group else ("id_col",):
-        column = getattr(cfg, key)
-        if column and column not in table:
-            yield Finding("warning", f"{name} has no column {column} ({key}).{did_you_mean(column, table.columns)}")
-        elif column and (empty := (table[column] == "").to_numpy()).any():
-            yield Finding("warning", f"{name} has no {column} in the rows {first_few(empty.nonzero()[0] + 1)}.")
-    if cfg.id_col in table and (doubled := _doubled(table[cfg.id_col])):
+def sample_id_column(cfg: Config, sample: pd.DataFrame) -> str:
+    if cfg.id_col and cfg.id_col in sample:
+        return cfg.id_col
+    return sample.columns[0]
+
+
+def _labelled_table(cfg: Config, name: str, table: pd.DataFrame, test: pd.DataFrame | None) -> Iterator[Finding]:
+    yield from _key_column(cfg, name, table, "id_col")
+    yield from _key_column(cfg, name, table, "group_col")
+    yield from _doubled_ids(cfg, name, table)
+    yield from _targets(cfg, name, table)
+    if test is not None:
+        yield from _shared_with_test(cfg, name, table, test)
+
+
+def _key_column(cfg: Config, name: str, table: pd.DataFrame, option: str) -> Iterator[Finding]:
+    column = getattr(cfg, option)
+    if not column:
+        return
+    if column not in table:
+        yield Finding("warning", f"{name} has no column {column} ({option}).{did_you_mean(column, table.columns)}")
+        return
+    is_empty = (table[column] == "").to_numpy()
+    if is_empty.any():
+        row_numbers = is_empty.nonzero()[0] + 1
+        yield Finding("warning", f"{name} has no {column} in the rows {first_few(row_numbers)}.")
+
+
+def _doubled_ids(cfg: Config, name: str, table: pd.DataFrame) -> Iterator[Finding]:
+    if cfg.id_col not in table:
+        return
+    doubled = _doubled(table[cfg.id_col])
+    if doubled:
         yield Finding("warning", f"{name} has several rows for the ids {first_few(doubled)}.")
 
 
 def _targets(cfg: Config, name: str, table: pd.DataFrame) -> Iterator[Finding]:
-    targets = as_list(cfg.target_cols)
-    if absent := [target for target in targets if target not in table]:
+    absent = []
+    gaps = []
+    for target in as_list(cfg.target_cols):
+        if target not in table:
+            absent.append(target)
+            continue
+        is_gap = table[target].isna() | table[target].isin([math.inf, -math.inf])
+        if is_gap.any():
+            gaps.append(f"{target} in {is_gap.sum():,} of {len(table):,} rows")
+    if absent:
         nearest = did_you_mean(absent[0], table.columns)
         yield Finding("warning", f"{name} has no column {first_few(absent)} (target_cols).{nearest}")
-    gaps = {
-        target: int((table[target].isna() | table[target].isin([float("inf"), float("-inf")])).sum())
-        for target in targets
-        if target in table
-    }
-    if counts := [f"{target} in {count:,} of {len(table):,} rows" for target, count in gaps.items() if count]:
-        yield Finding("warning", f"{name} has missing or infinite targets: {first_few(counts)}.")
+    if gaps:
+        yield Finding("warning", f"{name} has missing or infinite targets: {first_few(gaps)}.")
 
 
 def _shared_with_test(cfg: Config, name: str, table: pd.DataFrame, test: pd.DataFrame) -> Iterator[Finding]:
     """Only warnings: test ids often start again at 0, and pseudo-labelled rows are test rows."""
-    for column in filter(None, dict.fromkeys((cfg.id_col, cfg.group_col))):
-        if shared := _shared(table, test, column):
+    for column in (cfg.id_col, cfg.group_col):
+        shared = shared_values(table, test, column)
+        if shared:
             yield Finding("warning", f"{name} shares values of {column} with the test table: {first_few(shared)}.")
 
 
-def _splits(cfg: Config, trains: list[pd.DataFrame], vals: list[pd.DataFrame]) -> Iterator[Finding]:
-    """Split the rows as training would, for each fold."""
-    held = vals or trains
-    lists = [len(paths) for paths in (cfg.train_df, cfg.val_df) if isinstance(paths, list | tuple) and paths]
-    present = {int(fold) for table in held if "fold" in table for fold in table["fold"].unique()} - {-1}
-    if cfg.fold is None and vals and not lists:
-        yield from _split(cfg, "val_df", trains[0], vals[0], one_table=False)
-    if not vals and "fold" not in trains[0]:
-        level: Literal["error", "warning"] = "warning" if cfg.fold is None else "error"
-        yield Finding(level, "There is no fold column and no val_df, so nothing is validated. See `foldwise folds`.")
+def _sample_submission(cfg: Config, sample: pd.DataFrame, test: pd.DataFrame | None) -> Iterator[Finding]:
+    name = str(cfg.sample_submission)
+    id_col = sample_id_column(cfg, sample)
+    doubled = _doubled(sample[id_col])
+    if doubled:
+        yield Finding("error", f"{name} has several rows for the ids {first_few(doubled)}.")
+    # Otherwise the postprocess makes the sample's ids, which only a run can check.
+    if test is not None and id_col == cfg.id_col and id_col in test:
+        yield from _unmatched_ids(name, sample[id_col], test[id_col].astype(str))
+
+
+def _unmatched_ids(name: str, sample_ids: pd.Series, test_ids: pd.Series) -> Iterator[Finding]:
+    only_in_sample = sample_ids[~sample_ids.isin(test_ids)]
+    only_in_test = test_ids[~test_ids.isin(sample_ids)]
+    if only_in_sample.empty:
+        if not only_in_test.empty:
+            yield Finding("warning", f"The test table has ids that {name} lacks: {first_few(only_in_test.unique())}.")
         return
 
-    forward = cfg.fold_mode == "forward"
-    wanted = {max(cfg.fold, 0)} if cfg.fold is not None else set()
-    if gaps := set(range(min(max(present, default=0), len(present) + 1000))) - present - wanted:
-        yield Finding("warning", f"These folds have no rows: {first_few(sorted(gaps))}.")
-    if not forward and not vals and len(present) > 1 and (share := (trains[0]["fold"] == -1).mean()) > 0:
-        yield Finding(
-            "warning",
-            f"{share:.0%} of the rows have fold -1, and are never validated. "
-            'If these are time folds, set fold_mode to "forward", or runs will train on the future.',
-        )
-    for fold in sorted(wanted | (set(range(max(lists))) if lists else present)):
-        if lists and fold >= min(lists):
-            yield Finding("error", f"The list in train_df or val_df has no table for fold {fold}.")
-            continue
-        train, val = (tables[fold if len(tables) > 1 else 0] for tables in (trains, held))
-        val = validation_rows(val, fold)
-        train = training_rows(train, fold, cfg.fold_mode)
-        if val.empty or train.empty:
-            level = "error" if fold in wanted else "warning"
-            yield Finding(level, f"Fold {fold} has no rows to {'validate' if val.empty else 'train'} on.")
-        else:
-            yield from _split(cfg, f"Fold {fold}", train, val, one_table=not vals)
+    message = f"{name} has ids that the test table lacks: {first_few(only_in_sample.unique())}."
+    if only_in_sample.str.lstrip("0").isin(only_in_test.str.lstrip("0")).any():
+        message += " They differ in leading zeros: was one of the files saved by a spreadsheet?"
+    known = set(test_ids)
+    if all(_extends_an_id(text, known) for text in only_in_sample):
+        yield Finding("warning", f"{message} The postprocess must make them.")
+    else:
+        yield Finding("error", message)
 
 
-def _split(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame, one_table: bool) -> Iterator[Finding]:
-    # In time folds the same shop or patient rightly comes back later.
-    level: Literal["error", "warning"] = "warning" if cfg.fold_mode == "forward" else "error"
-    if cfg.id_col and (shared := _shared(train, val, cfg.id_col)):
-        leak = one_table or _same_rows(train, val, cfg.id_col, shared)
-        yield Finding(level if leak else "warning", f"{name} shares ids with its training rows: {first_few(shared)}.")
-    if cfg.fold_mode != "forward" and (shared := _shared(train, val, cfg.group_col)):
-        yield Finding("error", f"{name} shares groups ({cfg.group_col}) with its training rows: {first_few(shared)}.")
-
-    unseen, absent = [], []
-    for target in as_list(cfg.target_cols):
-        if target in train and target in val and _holds_classes(both := pd.concat([train[target], val[target]])):
-            labels = column_text(both).where(both.notna())
-            trained, validated = (set(part.dropna()) for part in (labels.iloc[: len(train)], labels.iloc[len(train) :]))
-            unseen += [f"{target}={label}" for label in sorted(validated - trained)]
-            absent += [f"{target}={label}" for label in sorted(trained - validated)]
-    if unseen:
-        yield Finding("warning", f"{name} has classes that its training rows lack: {first_few(unseen)}.")
-    if absent:
-        yield Finding("warning", f"{name} has no rows of the classes {first_few(absent)}.")
-
-
-def _holds_classes(column: pd.Series) -> bool:
-    """Not amounts, masks or free text, whose values hardly repeat; and not soft labels."""
-    if is_continuous(column) or (column.dtype.kind == "f" and (column.dropna() % 1 != 0).any()):
-        return False
-    return column_text(column).nunique() <= max(10, len(column) // (20 if column.dtype.kind in "iuf" else 2))
-
-
-def _submission(cfg: Config, sample: pd.DataFrame, test: pd.DataFrame | None) -> Iterator[Finding]:
-    name = cfg.sample_submission
-    id_col = cfg.id_col if cfg.id_col in sample else sample.columns[0]
-    if doubled := _doubled(sample[id_col]):
-        yield Finding("error", f"{name} has several rows for the ids {first_few(doubled)}.")
-    if test is None or id_col not in test or id_col != cfg.id_col:
-        return  # the postprocess makes the sample's ids, which only a run can check
-    wanted, given = sample[id_col], test[id_col].astype(str)
-    missing, extra = wanted[~wanted.isin(given)], given[~given.isin(wanted)]
-    if len(missing):
-        message = f"{name} has ids that the test table lacks: {first_few(missing.unique())}."
-        if missing.str.lstrip("0").isin(extra.str.lstrip("0")).any():
-            message += " They differ in leading zeros: was one of the files saved by a spreadsheet?"
-        known = set(given)
-        derived = all(_extends(text, known) for text in missing)
-        yield Finding("warning" if derived else "error", message + " The postprocess must make them." * derived)
-    elif len(extra):
-        yield Finding("warning", f"The test table has ids that {name} lacks: {first_few(extra.unique())}.")
-
-
-def _extends(text: str, known: set[str]) -> bool:
+def _extends_an_id(text: str, ids: set[str]) -> bool:
     """As clip7_5 is a piece of clip7."""
-    return any(text[: cut.start()] in known or text[cut.end() :] in known for cut in re.finditer(r"[\W_]", text))
+    for separator in re.finditer(r"[\W_]", text):
+        before = text[: separator.start()]
+        after = text[separator.end() :]
+        if before in ids or after in ids:
+            return True
+    return False
 
 
 def _doubled(ids: pd.Series) -> list[object]:
     return [value for value in ids[ids.duplicated()].unique() if value != ""]
-
-
-def _shared(one: pd.DataFrame, other: pd.DataFrame, column: str | None) -> list[object]:
-    if column not in one or column not in other:
-        return []
-    left, right = one[column], other[column]
-    if left.dtype != right.dtype:
-        left, right = left.astype(str), right.astype(str)
-    return [value for value in right[right.isin(left)].unique() if value != ""]
-
-
-def _same_rows(train: pd.DataFrame, val: pd.DataFrame, id_col: str, shared: list[object]) -> bool:
-    """Two files may each count their ids from 0. It is a leak when the rows with those ids agree as well."""
-    columns = [name for name in train if name in val and name != "fold"]
-    ids = set(map(str, shared))
-    left, right = (table.loc[table[id_col].astype(str).isin(ids), columns].apply(column_text) for table in (train, val))
-    agreeing = left.drop_duplicates().merge(right.drop_duplicates())[id_col].nunique()
-    return len(columns) > 1 and agreeing == len(ids)

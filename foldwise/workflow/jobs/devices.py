@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from foldwise.core.errors import UsageError, first_few
+from foldwise.core.machine import cores_for_each
 
 
 @dataclass(frozen=True)
@@ -18,27 +19,39 @@ class Slot:
     threads: int | None = None
 
     def environment(self) -> dict[str, str]:
-        devices = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
-        threads = {"OMP_NUM_THREADS": os.getenv("OMP_NUM_THREADS", str(self.threads))} if self.threads else {}
-        return devices | threads
+        variables = {}
+        if self.gpus:
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus)
+        if self.threads:
+            variables["OMP_NUM_THREADS"] = os.getenv("OMP_NUM_THREADS", str(self.threads))
+        return variables
 
     def launcher(self) -> list[str]:
-        """What stands between `python` and the script. Port 0 is a free one, so jobs never meet."""
+        """What stands between `python` and the script."""
         if self.ranks == 1:
             return []
-        meeting = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", f"--rdzv_id={uuid.uuid4().hex}"]
-        return ["-m", "torch.distributed.run", f"--nproc_per_node={self.ranks}", "--local_addr=127.0.0.1", *meeting]
+        return [
+            "-m",
+            "torch.distributed.run",
+            f"--nproc_per_node={self.ranks}",
+            "--local_addr=127.0.0.1",
+            "--rdzv_backend=c10d",
+            "--rdzv_endpoint=127.0.0.1:0",  # port 0 is a free one, so jobs never meet
+            f"--rdzv_id={uuid.uuid4().hex}",
+        ]
 
 
 def visible_gpus() -> list[str]:
     """The GPUs, as CUDA_VISIBLE_DEVICES names them."""
-    if (named := os.getenv("CUDA_VISIBLE_DEVICES")) is not None:
+    named = os.getenv("CUDA_VISIBLE_DEVICES")
+    if named is not None:
         return [name for name in named.replace(" ", "").split(",") if name not in ("", "-1")]
     try:
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout
     except (OSError, subprocess.TimeoutExpired):
         return []
-    return [str(index) for index in range(sum(line.startswith("GPU ") for line in listing.splitlines()))]
+    count = sum(line.startswith("GPU ") for line in listing.splitlines())
+    return [str(index) for index in range(count)]
 
 
 def make_slots(
@@ -50,16 +63,40 @@ def make_slots(
     """
     if gpus_per_job < 1 or (jobs is not None and jobs < 1):
         raise UsageError("--jobs and --gpus_per_job must be at least 1.")
-    if gpus and first_gpu < 0:
-        raise UsageError("--gpus names GPUs, but gpu is -1, which means the CPU.")
-    visible = visible_gpus() if first_gpu >= 0 else []
-    if absent := [index for index in gpus or [first_gpu][: len(visible)] if not 0 <= index < len(visible)]:
-        raise UsageError(f"There is no GPU {first_few(absent)}: this machine shows {len(visible)}.")
-    chosen = [visible[index] for index in dict.fromkeys(gpus)] if gpus else visible[max(first_gpu, 0) :]
-    if 0 < len(chosen) < gpus_per_job:
-        raise UsageError(f"--gpus_per_job is {gpus_per_job}, but there are only {len(chosen)} to use.")
-    groups = list(zip(*[iter(chosen)] * gpus_per_job, strict=False)) or [()]
+    groups = _in_groups(_chosen_gpus(first_gpu, gpus), gpus_per_job)
     jobs = jobs or len(groups)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = max(1, cores // (jobs * gpus_per_job)) if jobs > 1 else None
+    threads = None
+    if jobs > 1:
+        threads = cores_for_each(jobs * gpus_per_job)
     return [Slot(groups[job % len(groups)], gpus_per_job, threads) for job in range(jobs)]
+
+
+def _chosen_gpus(first_gpu: int, listed: Sequence[int] | None) -> list[str]:
+    """The listed GPUs, or else all from `first_gpu` on. Empty for the CPU."""
+    if first_gpu < 0:
+        if listed:
+            raise UsageError("--gpus names GPUs, but gpu is -1, which means the CPU.")
+        return []
+    visible = visible_gpus()
+    if listed:
+        _require_visible(listed, visible)
+        return [visible[index] for index in dict.fromkeys(listed)]
+    if visible:
+        _require_visible([first_gpu], visible)
+    return visible[first_gpu:]
+
+
+def _require_visible(indices: Sequence[int], visible: list[str]) -> None:
+    absent = [index for index in indices if not 0 <= index < len(visible)]
+    if absent:
+        raise UsageError(f"There is no GPU {first_few(absent)}: this machine shows {len(visible)}.")
+
+
+def _in_groups(gpus: list[str], size: int) -> list[tuple[str, ...]]:
+    """GPUs that fill no group stay idle. The CPU is one group with no GPU."""
+    if not gpus:
+        return [()]
+    if len(gpus) < size:
+        raise UsageError(f"--gpus_per_job is {size}, but there are only {len(gpus)} to use.")
+    starts = range(0, len(gpus) - size + 1, size)
+    return [tuple(gpus[start : start + size]) for start in starts]

@@ -1,25 +1,27 @@
-"""Start train.py as jobs: from a frozen copy of the source, each on its own devices, and stopped cleanly."""
+"""A job is train.py as a subprocess: how one is started, how it ended, and how jobs are stopped cleanly."""
 
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from foldwise.config.loading import OVERRIDES_FILE
 from foldwise.core.errors import FoldwiseError, RunBusy, Stopped, UploadIncomplete, UsageError
 from foldwise.core.status import NOTICES_FILE, STATUS_FILE, Failure, read_failure, read_notices
 from foldwise.workflow.jobs.devices import Slot
 from foldwise.workflow.jobs.project import ProjectSpec
-from foldwise.workflow.jobs.scratch import lifeline, private_folder
+from foldwise.workflow.jobs.scratch import cleanup_pipe, private_folder
 
-_SECONDS_TO_END_AT_ONCE = 35  # torchrun gives its ranks 30
+POLL_SECONDS = 0.05
+_SECONDS_BEFORE_KILL = 35  # torchrun gives its ranks 30
 _PACKAGE_HOME = Path(__file__).parents[3]
 
 
@@ -27,57 +29,70 @@ class Job:
     """One run of train.py. Its console goes to the file `log`, or to ours if there is none."""
 
     def __init__(
-        self,
-        source: ProjectSpec,
-        overrides: Mapping[str, Any] | None = None,
-        log: Path | None = None,
-        env: Mapping[str, str] | None = None,
+        self, project: ProjectSpec, overrides: Mapping[str, Any] | None = None, log: Path | None = None
     ) -> None:
-        self.source, self.overrides, self.log, self.env = source, dict(overrides or {}), log, dict(env or {})
+        self.project = project
+        self.overrides = dict(overrides or {})
+        self.log = log
+        self.attempts = 0
+        # How the latest attempt ended:
         self.status: int | None = None  # train.py's exit status, also under torchrun
         self.message = ""  # the cause of a failure
         self.failure: Failure | None = None  # as train.py reported it
-        self.notices: list[str] = []  # what the latest attempt said that the user must not miss
-        self.attempts = 0
+        self.notices: list[str] = []  # what it said that the user must not miss
+
         self._process: subprocess.Popen[bytes] | None = None
         self._log_start = 0
         self._cleanup = ExitStack()
 
-    def wanted(self) -> bool:
-        """Asked by `run_jobs` just before each start. A subclass may pass."""
+    def claim(self) -> bool:
+        """Called by `run_jobs` just before each start. A subclass returns False to be passed over."""
         return True
 
-    def start(self, slot: Slot | None = None) -> "Job":
-        slot = slot or Slot()
-        overrides = {**self.source.overrides, **self.overrides} | ({"gpu": 0} if slot.gpus else {})
-        text = json.dumps(overrides | ({"disable_tqdm": True} if self.log else {}), default=_plain)
-        self._private = self._cleanup.enter_context(private_folder("job"))  # overrides may hold secrets
-        (self._private / "overrides.json").write_text(text, encoding="utf-8")
-        files = {OVERRIDES_FILE: self._private / "overrides.json", STATUS_FILE: self._private / "status.json"}
-        files[NOTICES_FILE] = self._private / "notices.jsonl"
-        environment = os.environ | slot.environment() | self.env | {name: str(file) for name, file in files.items()}
+    def start(self, slot: Slot) -> None:
+        overrides = self._overrides_as_json(slot)
+        folder = self._cleanup.enter_context(private_folder("job"))  # overrides may hold secrets
+        self._overrides_file = folder / "overrides.json"
+        self._status_file = folder / "status.json"
+        self._notices_file = folder / "notices.jsonl"
+        self._overrides_file.write_text(overrides, encoding="utf-8")
+
+        self.attempts += 1
+        self.status = None
+        self.message = ""
+        script = self.project.folder / "train.py"
+        with self._open_log() as console:
+            self._process = subprocess.Popen(
+                [sys.executable, *slot.launcher(), str(script), "-C", self.project.config],
+                env=self._environment(slot),
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+                start_new_session=True,  # so that a Ctrl-C reaches it once, through `stop_on_exit`
+                pass_fds=[cleanup_pipe().write_end],
+            )
+
+    def _overrides_as_json(self, slot: Slot) -> str:
+        overrides = {**self.project.overrides, **self.overrides}
+        if slot.gpus:
+            overrides["gpu"] = 0  # the job sees only the slot's GPUs
+        if self.log:
+            overrides["disable_tqdm"] = True
+        return json.dumps(overrides, default=_as_json_value)
+
+    def _environment(self, slot: Slot) -> dict[str, str]:
+        environment = os.environ | slot.environment()
+        environment[OVERRIDES_FILE] = str(self._overrides_file)
+        environment[STATUS_FILE] = str(self._status_file)
+        environment[NOTICES_FILE] = str(self._notices_file)
         environment["PYTHONUNBUFFERED"] = "1"
         if (_PACKAGE_HOME / "train.py").is_file():  # a clone or a standalone folder, where nothing need be installed
-            environment["PYTHONPATH"] = os.pathsep.join(
-                filter(None, [environment.get("PYTHONPATH"), str(_PACKAGE_HOME)])
-            )
-        command = [sys.executable, *slot.launcher(), str(self.source.folder / "train.py"), "-C", self.source.config]
-        self.status, self.message, self.attempts = None, "", self.attempts + 1
-        with self._open_log() as output:
-            # In a session of its own, so that a Ctrl-C reaches it once, through `stop_jobs`.
-            self._process = subprocess.Popen(
-                command,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                pass_fds=[lifeline()[1]],
-            )
-        return self
+            paths = [environment.get("PYTHONPATH"), str(_PACKAGE_HOME)]
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return environment
 
     @contextmanager
-    def _open_log(self) -> Iterator[Any]:
+    def _open_log(self) -> Iterator[IO[bytes] | None]:
         if self.log is None:
             yield None
             return
@@ -88,35 +103,41 @@ class Job:
 
     def poll(self) -> int | None:
         """The exit status, or None while it runs."""
-        if self._process and (code := self._process.poll()) is not None:
+        if self._process and self._process.poll() is not None:
+            exit_code = self._process.returncode
             self._process = None
-            self.failure = read_failure(self._private / "status.json") if code else None
-            self.notices = read_notices(self._private / "notices.jsonl")
-            self._cleanup.close()
-            self.status = code
-            if self.failure:
-                self.status, self.message = self.failure.status, self.failure.message
-            elif code < 0:
-                self.message = f"killed by signal {-code}"
-            elif code:
-                self.message = self.output().strip().rpartition("\n")[2] or f"exit status {code}"
+            self._record_end(exit_code)
         return self.status
+
+    def _record_end(self, exit_code: int) -> None:
+        self.failure = None
+        if exit_code:
+            self.failure = read_failure(self._status_file)
+        self.notices = read_notices(self._notices_file)
+        self._cleanup.close()
+
+        self.status = exit_code
+        if self.failure:
+            self.status = self.failure.status
+            self.message = self.failure.message
+        elif exit_code < 0:
+            self.message = f"killed by signal {-exit_code}"
+        elif exit_code:  # it ended before it could report, as on a syntax error in train.py
+            last_line = self.output().strip().rpartition("\n")[2]
+            self.message = last_line or f"exit status {exit_code}"
 
     @property
     def running(self) -> bool:
-        return self.poll() is None and self._process is not None
+        self.poll()
+        return self._process is not None
 
     def wait(self) -> int | None:
         """Wait for the end. Ctrl-C stops the job before it passes on."""
-        with stopping([self]):
+        with stop_on_exit([self]):
             _wait_for([self])
         return self.status
 
-    def stop(self) -> None:
-        """Have it save and end, and wait until it has."""
-        stop_jobs([self])
-
-    def send(self, number: int) -> None:
+    def send_signal(self, number: int) -> None:
         if self.running and self._process:
             self._process.send_signal(number)
 
@@ -133,21 +154,29 @@ class Job:
         return self.failure is not None and self.failure.is_a(RunBusy)
 
     @property
+    def ends_queue(self) -> bool:
+        """Whether it met a mistake or a stop, which the jobs after it would meet too."""
+        return self.status in (UsageError.status, Stopped.status)
+
+    @property
     def crashed(self) -> bool:
-        """Whether it failed in a way that another try may mend."""
-        return self.status not in (None, 0, UsageError.status, Stopped.status)
+        """Whether it failed in a way that another attempt may fix."""
+        return bool(self.status) and not self.ends_queue
 
-    def check(self) -> None:
-        """Raise the job's failure, if it failed, as an error with the same meaning."""
+    def error(self, preface: str = "") -> FoldwiseError:
+        """The failure of a job that has failed, as an error with the same meaning."""
+        message = preface + self.message
         if self.status == UsageError.status:
-            raise UsageError(self.message)
-        if self.status:
-            error = FoldwiseError(self.message + (f"\nIts console output is in {self.log}." if self.log else ""))
-            error.status = self.status if self.status in (UploadIncomplete.status, Stopped.status) else 1
-            raise error
+            return UsageError(message)
+        if self.log:
+            message += f"\nIts console output is in {self.log}."
+        error = FoldwiseError(message)
+        if self.status in (UploadIncomplete.status, Stopped.status):
+            error.status = self.status
+        return error
 
 
-def _plain(value: Any) -> Any:
+def _as_json_value(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
@@ -155,91 +184,62 @@ def _plain(value: Any) -> Any:
     raise UsageError(f"An override cannot be a {type(value).__name__}. Set it in a config file.")
 
 
-def _wait_for(jobs: Sequence[Job], seconds: float = float("inf")) -> None:
-    deadline = time.monotonic() + seconds
-    while any(job.running for job in jobs) and time.monotonic() < deadline:
-        time.sleep(0.05)
-
-
-def stop_jobs(jobs: Iterable[Job]) -> None:
-    """Have the jobs save and end, and wait for them. A Ctrl-C meanwhile ends them at once."""
-    running = [job for job in jobs if job.running]
-    try:
-        for job in running:
-            job.send(signal.SIGTERM)
-        _wait_for(running)
-    except KeyboardInterrupt:
-        for job in running:
-            job.send(signal.SIGINT)
-        with suppress(KeyboardInterrupt):
-            _wait_for(running, _SECONDS_TO_END_AT_ONCE)
-        for job in running:
-            job.send(signal.SIGKILL)
-        _wait_for(running)
-        raise
+@contextmanager
+def stop_on_exit(jobs: Sequence[Job]) -> Iterator[None]:
+    """No job of the list, which may grow, outlives this block. SIGTERM and a closed terminal count as Ctrl-C."""
+    with _signals_as_interrupt():
+        try:
+            yield
+        except KeyboardInterrupt:
+            if any(job.running for job in jobs):
+                with suppress(OSError):  # the terminal may be gone
+                    print("\nThe jobs are saving. Another Ctrl-C stops them at once.", file=sys.stderr)
+            raise
+        finally:
+            _stop(jobs)
 
 
 @contextmanager
-def stopping(jobs: Sequence[Job]) -> Iterator[None]:
-    """No job of the list, which may grow, outlives this block. SIGTERM and a closed terminal count as Ctrl-C."""
-    before: dict[signal.Signals, Any] = {}
+def _signals_as_interrupt() -> Iterator[None]:
+    """The first SIGTERM or SIGHUP raises KeyboardInterrupt, unless the process handles or ignores it already."""
+    numbers = []
+    if threading.current_thread() is threading.main_thread():
+        numbers = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
 
-    def interrupt(*_: Any) -> None:
-        for number in before:
+    def interrupt(*_: object) -> None:
+        for number in numbers:
             signal.signal(number, lambda *_: None)  # schedulers repeat theirs, which must not cut the saving short
         raise KeyboardInterrupt
 
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) == signal.SIG_DFL:  # nohup, for one, has other wishes
-                before[number] = signal.signal(number, interrupt)
+    for number in numbers:
+        signal.signal(number, interrupt)
     try:
         yield
-    except KeyboardInterrupt:
-        if any(job.running for job in jobs):
-            with suppress(OSError):
-                print("\nThe jobs are saving. Another Ctrl-C stops them at once.", file=sys.stderr)
-        raise
     finally:
-        try:
-            stop_jobs(jobs)
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
-def run_jobs(
-    jobs: Sequence[Job],
-    slots: Sequence[Slot],
-    retries: int = 0,
-    pause: float = 10.0,
-    ended: Callable[[Job, float | None], None] = lambda job, again_in: None,
-    tick: Callable[[], None] = lambda: None,
-) -> None:
-    """Run the jobs in order, one to a slot. A crash is tried again after `pause` seconds, doubled each time.
+def _stop(jobs: Sequence[Job]) -> None:
+    """Have the jobs save and end, and wait for them. A Ctrl-C meanwhile ends them at once."""
+    try:
+        _signal_all(jobs, signal.SIGTERM)
+        _wait_for(jobs)
+    except KeyboardInterrupt:
+        _signal_all(jobs, signal.SIGINT)
+        with suppress(KeyboardInterrupt):
+            _wait_for(jobs, _SECONDS_BEFORE_KILL)
+        _signal_all(jobs, signal.SIGKILL)
+        _wait_for(jobs)
+        raise
 
-    A mistake or a stop ends the queue, since the other jobs would meet it too: those that run may finish.
-    `ended` hears of each attempt's end, with the seconds until the next if there is one.
-    """
-    waiting = dict.fromkeys(jobs, 0.0)  # when each may start
-    running: dict[int, Job] = {}
-    given_up = False
-    with stopping(jobs):
-        while running or (waiting and not given_up):
-            for place, job in list(running.items()):
-                if job.poll() is not None:
-                    del running[place]
-                    again_in = pause * 2 ** (job.attempts - 1) if job.crashed and job.attempts <= retries else None
-                    ended(job, again_in)
-                    if again_in is not None:
-                        waiting[job] = time.monotonic() + again_in
-                    given_up |= job.status in (UsageError.status, Stopped.status)
-            due = (job for job, start in list(waiting.items()) if start <= time.monotonic())
-            free = [] if given_up else [place for place in range(len(slots)) if place not in running]
-            while free and (next_job := next(due, None)):
-                del waiting[next_job]
-                if next_job.wanted():
-                    place = free.pop(0)
-                    running[place] = next_job.start(slots[place])
-            tick()
-            time.sleep(0.05)
+
+def _signal_all(jobs: Sequence[Job], number: int) -> None:
+    for job in jobs:
+        job.send_signal(number)
+
+
+def _wait_for(jobs: Sequence[Job], seconds: float = math.inf) -> None:
+    deadline = time.monotonic() + seconds
+    while any(job.running for job in jobs) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)

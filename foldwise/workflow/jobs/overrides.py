@@ -5,6 +5,8 @@ from typing import Any
 
 from foldwise.config.options import Config
 from foldwise.config.plugins import import_plugin
+from foldwise.core.errors import UsageError
+from foldwise.predictions.truth import Truth
 
 # For a run that is thrown away: nothing of it reaches a bucket or a tracker, and no limit of the real run holds.
 THROWAWAY: dict[str, Any] = {
@@ -22,4 +24,19 @@ THROWAWAY: dict[str, Any] = {
 def sample_settings(cfg: Config) -> dict[str, Any]:
     """The values that a recipe's sample has put on `cfg`. With them, the config needs the sample no longer."""
     sample = import_plugin(cfg, "sample_data")
-    return {key: getattr(cfg, key) for key in sample.settings(Path())} if sample else {}
+    if sample is None:
+        return {}
+    return {key: getattr(cfg, key) for key in sample.settings(Path())}
+
+
+def fold_to_try(cfg: Config) -> int | None:
+    """The config's fold. If it names none and has no other rows to validate on, the table's first."""
+    if cfg.fold is not None:
+        return cfg.fold
+    lists_by_fold = any(isinstance(paths, list) for paths in (cfg.train_df, cfg.val_df, cfg.pretrained_weights))
+    if cfg.val_df and not lists_by_fold:
+        return None
+    try:
+        return min(Truth(cfg).folds, default=None)
+    except UsageError:  # no table or no folds: the audit or the run tells whether that is a mistake
+        return None

@@ -21,12 +21,13 @@ from foldwise.store.run_folder import RunFolder
 from foldwise.store.sources import all_sources, place_of, reached_from
 from foldwise.workflow.jobs.scratch import private_folder
 
-_PATHS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights", "output_dir")
+_PATH_OPTIONS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights", "output_dir")
 
 
 def without_secrets(overrides: Mapping[str, Any]) -> dict[str, Any]:
     """As plain data that may be saved. An override that holds a secret is left out."""
-    return {key: value for key, value in masked(describe(overrides)).items() if MASK not in json.dumps(value)}
+    plain = masked(describe(overrides))
+    return {key: value for key, value in plain.items() if MASK not in json.dumps(value)}
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,27 @@ class ProjectSpec:
 
     def load(self, **overrides: Any) -> Config:
         """The config, loaded quietly and fit to hand to a metric. Its plug-ins become the ones that are imported."""
-        was_disabled, level, logger.disabled = logger.disabled, logger.level, True
-        try:
+        with _console_off():
             cfg = load_config(["-C", self.config], self.folder, {**self.overrides, **overrides})
-        finally:
-            logger.disabled = was_disabled
-            logger.setLevel(level)
-        cfg.device, cfg.neptune_run = "cpu", RunLog(None)
+        cfg.neptune_run = RunLog(None)  # a metric may log to it
         return cfg
+
+
+@contextmanager
+def _console_off() -> Iterator[None]:
+    was_disabled = logger.disabled
+    level = logger.level  # loading a config sets it
+    logger.disabled = True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
+        logger.setLevel(level)
+
+
+def require_train_script(cfg: Config) -> None:
+    if not (cfg.project_dir / "train.py").is_file():
+        raise UsageError(f"There is no train.py in {cfg.project_dir}. Run this in a competition folder.")
 
 
 @contextmanager
@@ -63,26 +77,39 @@ def frozen(cfg: Config) -> Iterator[ProjectSpec]:
 
     What is not code is linked, for plug-ins that read files beside themselves.
     """
-    root = cfg.project_dir
-    if not (root / "train.py").is_file():
-        raise UsageError(f"There is no train.py in {root}. Run this in a competition folder.")
+    require_train_script(cfg)
     with private_folder("source") as copy:
-        flat = [file for folder in search_path(root) for file in folder.glob("*.py") if file.is_file()]
-        # With their helpers in subfolders, since a sweep may switch to any of these plug-ins.
-        plugins = [file for file in reached_from(cfg, flat) if file.is_relative_to(root)]
         folders: set[Path] = set()
-        for file in [*plugins, *all_sources(cfg)]:
+        for file in [*_all_plugins(cfg), *all_sources(cfg)]:
             place = Path(place_of(cfg, file))
             (copy / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy / place)
             folders.update(place.parents)
         for folder in folders:
-            for entry in (root / folder).glob("*"):
-                if entry.name != "__pycache__" and not os.path.lexists(link := copy / folder / entry.name):
-                    link.symlink_to(entry)
-        # A path that the config builds from its own __file__ must not lead into the copy, which will be gone.
-        paths = {key: getattr(cfg, key) for key in _PATHS}
-        inside = {
-            key: value for key, value in paths.items() if any(Path(p).is_relative_to(root) for p in as_list(value))
-        }
-        yield ProjectSpec(copy, cfg.config_file.stem, cfg.config_overrides | inside)
+            _link_the_rest(cfg.project_dir / folder, copy / folder)
+        yield ProjectSpec(copy, cfg.config_file.stem, cfg.config_overrides | _paths_into_project(cfg))
+
+
+def _all_plugins(cfg: Config) -> list[Path]:
+    """With their helpers in subfolders. Those that the config does not name count too: a sweep may switch to any."""
+    modules: list[Path] = []
+    for folder in search_path(cfg.project_dir):
+        modules += folder.glob("*.py")
+    return [file for file in reached_from(cfg, modules) if file.is_relative_to(cfg.project_dir)]
+
+
+def _link_the_rest(original: Path, copy: Path) -> None:
+    for entry in original.glob("*"):
+        link = copy / entry.name
+        if entry.name != "__pycache__" and not os.path.lexists(link):
+            link.symlink_to(entry)
+
+
+def _paths_into_project(cfg: Config) -> dict[str, Any]:
+    """A path that the config builds from its own __file__ must not lead into the copy, which will be gone."""
+    paths = {}
+    for key in _PATH_OPTIONS:
+        value = getattr(cfg, key)
+        if any(Path(path).is_relative_to(cfg.project_dir) for path in as_list(value)):
+            paths[key] = value
+    return paths

@@ -34,7 +34,9 @@ class Range:
         if self.kind == "int":
             return trial.suggest_int(key, int(self.low), int(self.high), step=int(self.step or 1), log=self.log)
         value = trial.suggest_float(key, self.low, self.high, step=self.step, log=self.log)
-        return float(f"{value:.12g}") if self.step else value  # 0.3, and not 0.30000000000000004
+        if self.step:
+            return float(f"{value:.12g}")  # 0.3, and not 0.30000000000000004
+        return value
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,17 @@ class Choice:
     choices: list[Any]
 
     def draw(self, trial: "Trial", key: str) -> Any:
-        # Optuna stores only scalars, and cannot tell 1 from True.
-        as_they_are = len({type(choice) for choice in self.choices} - {type(None)}) == 1
-        as_they_are &= not any(isinstance(choice, list | tuple | dict) for choice in self.choices)
-        labels = self.choices if as_they_are else [repr(choice) for choice in self.choices]
-        return self.choices[labels.index(trial.suggest_categorical(key, labels))]
+        labels = self._labels()
+        drawn = trial.suggest_categorical(key, labels)
+        return self.choices[labels.index(drawn)]
+
+    def _labels(self) -> list[Any]:
+        """What stands for the choices in the study. Optuna stores only scalars, and cannot tell 1 from True."""
+        types = {type(choice) for choice in self.choices if choice is not None}
+        has_containers = any(isinstance(choice, list | tuple | dict) for choice in self.choices)
+        if len(types) == 1 and not has_containers:
+            return self.choices
+        return [repr(choice) for choice in self.choices]
 
 
 @dataclass(frozen=True)
@@ -56,10 +64,17 @@ class Weights:
 
     def draw(self, trial: "Trial", key: str) -> Any:
         # Exponential draws over their sum make every split equally likely. Uniform ones would favour the middle.
-        draws = (trial.suggest_float(f"{key}[{name}]", _SMALLEST_DRAW, 1 - _SMALLEST_DRAW) for name in self.names)
-        amounts = [-math.log1p(-draw) for draw in draws]
+        amounts = []
+        for name in self.names:
+            uniform = trial.suggest_float(f"{key}[{name}]", _SMALLEST_DRAW, 1 - _SMALLEST_DRAW)
+            amounts.append(-math.log1p(-uniform))
         weights = [amount / sum(amounts) for amount in amounts]
-        return dict(zip(self.names, weights, strict=True)) if self.as_dict else weights
+        if self.as_dict:
+            return dict(zip(self.names, weights, strict=True))
+        return weights
+
+
+Dimension = Range | Choice | Weights
 
 
 class SearchSpace:
@@ -70,10 +85,10 @@ class SearchSpace:
                 'Set, for example, cfg.search_space = {"lr": (1e-4, 1e-2, "log")}.'
             )
         self._cfg = cfg
-        self.dimensions = {}
+        self.dimensions: dict[str, Dimension] = {}
         for key, spec in cfg.search_space.items():
             try:
-                self.dimensions[key] = _dimension(key, spec, _current(cfg, key))
+                self.dimensions[key] = _dimension(key, spec, _value_in_config(cfg, key))
             except (ValueError, UsageError) as error:
                 raise UsageError(f"search_space[{key!r}]: {error}") from None
 
@@ -86,20 +101,29 @@ class SearchSpace:
         values: dict[str, Any] = {}
         for key, value in params.items():
             first, *path = key.split(".")
-            values[first] = _replaced(values.get(first, getattr(self._cfg, first)), path, value)
+            whole = values.get(first, getattr(self._cfg, first))
+            values[first] = _replaced(whole, path, value)
         return values
 
 
 def _replaced(whole: Any, path: list[str], value: Any) -> Any:
+    """A copy of `whole` with `value` at `path`."""
     if not path:
         return value
-    changed = copy.copy(whole) if isinstance(whole, dict) else list(whole)
-    place: Any = path[0] if isinstance(whole, dict) else int(path[0])
-    changed[place] = _replaced(whole[place], path[1:], value)
-    return tuple(changed) if isinstance(whole, tuple) else changed
+    part, *rest = path
+    if isinstance(whole, dict):
+        entries = copy.copy(whole)
+        entries[part] = _replaced(whole[part], rest, value)
+        return entries
+    items = list(whole)
+    items[int(part)] = _replaced(whole[int(part)], rest, value)
+    if isinstance(whole, tuple):
+        return tuple(items)
+    return items
 
 
-def _current(cfg: Config, key: object) -> Any:
+def _value_in_config(cfg: Config, key: object) -> Any:
+    """Raises a ValueError if the key is not one that a sweep can vary."""
     first, *path = str(key).split(".")
     if first in _SET_BY_THE_SWEEP or first in RUN_VALUES:
         raise ValueError(f"the sweep sets {first} itself.")
@@ -120,33 +144,38 @@ def _current(cfg: Config, key: object) -> Any:
     return value
 
 
-def _dimension(key: str, spec: Any, current: Any) -> Range | Choice | Weights:
+def _dimension(key: str, spec: Any, current: Any) -> Dimension:
     fields = _as_fields(spec)
-    kind = fields.pop("type", None) or ("categorical" if "choices" in fields else _number_kind(key, fields, current))
+    kind = fields.pop("type", None) or _implied_kind(fields, current)
     if kind not in _FIELDS:
         raise ValueError(f"type is one of {', '.join(_FIELDS)}, not {kind!r}.")
-    if unknown := fields.keys() - _FIELDS[kind]:
-        raise ValueError(f"the type {kind} takes {', '.join(sorted(_FIELDS[kind]))}, not {unknown.pop()}.")
+    for name in fields:
+        if name not in _FIELDS[kind]:
+            raise ValueError(f"the type {kind} takes {', '.join(sorted(_FIELDS[kind]))}, not {name}.")
+
     if kind == "weights":
         return _weights(fields.get("size"), current)
     if kind == "categorical":
-        if not isinstance(fields.get("choices"), list | tuple) or not fields["choices"]:
-            raise ValueError("there are no choices.")
-        _require_plain(fields["choices"])
-        dimension: Range | Choice = Choice(list(fields["choices"]))
-        tried = list(fields["choices"])
-    else:
-        dimension = _range(kind, **fields)
-        tried = [dimension.low, dimension.high]
-    if key in OPTIONS:
-        if kind == "float" and int in OPTIONS[key].kinds:
-            raise ValueError(f"{key} takes {OPTIONS[key].takes}, so its range must be of the type int.")
-        for value in tried:
-            OPTIONS[key].check(value)
-    return dimension
+        choice = _choice(fields.get("choices"))
+        _check_against_option(key, kind, choice.choices)
+        return choice
+    bounds = _range(kind, **fields)
+    _check_against_option(key, kind, [bounds.low, bounds.high])
+    return bounds
+
+
+def _check_against_option(key: str, kind: str, values: list[Any]) -> None:
+    option = OPTIONS.get(key)
+    if option is None:
+        return
+    if kind == "float" and int in option.kinds:
+        raise ValueError(f"{key} takes {option.takes}, so its range must be of the type int.")
+    for value in values:
+        option.check(value)
 
 
 def _as_fields(spec: Any) -> dict[str, Any]:
+    """The full form of an entry that may be written in a short one."""
     match spec:
         case dict():
             return dict(spec)
@@ -164,40 +193,55 @@ def _as_fields(spec: Any) -> dict[str, Any]:
     )
 
 
-def _number_kind(key: str, fields: Mapping[str, Any], current: Any) -> str:
+def _implied_kind(fields: Mapping[str, Any], current: Any) -> str:
     """(0, 1) over a dropout of 0.1 means any number between, and (0, 4) over 2 frozen layers means whole ones."""
-    whole = all(isinstance(fields.get(name) or 0, int) for name in ("low", "high", "step"))
-    return "int" if whole and not isinstance(current, float) else "float"
+    if "choices" in fields:
+        return "categorical"
+    all_whole = all(isinstance(fields.get(name) or 0, int) for name in ("low", "high", "step"))
+    if all_whole and not isinstance(current, float):
+        return "int"
+    return "float"
+
+
+def _choice(choices: Any) -> Choice:
+    if not isinstance(choices, list | tuple) or not choices:
+        raise ValueError("there are no choices.")
+    _require_plain(choices)
+    return Choice(list(choices))
 
 
 def _range(kind: str, low: Any = None, high: Any = None, log: bool = False, step: Any = None) -> Range:
-    numbers = [low, high, *([] if step is None else [step])]
+    numbers = [low, high]
+    if step is not None:
+        numbers.append(step)
     if not all(isinstance(number, int | float) and math.isfinite(number) for number in numbers):
         raise ValueError("a range needs the numbers low and high.")
-    mistakes = {
-        f"low ({low}) is above high ({high}).": low > high,
-        "a log range must lie above 0.": log and low <= 0,
-        "a range has log or step, not both.": log and step is not None,
-        "the step must be above 0, and no wider than the range.": step is not None and not 0 < step <= high - low,
-        "a range of the type int needs whole numbers.": kind == "int" and any(number % 1 for number in numbers),
-    }
-    for message, made in mistakes.items():
-        if made:
-            raise ValueError(message)
+    if low > high:
+        raise ValueError(f"low ({low}) is above high ({high}).")
+    if log and low <= 0:
+        raise ValueError("a log range must lie above 0.")
+    if log and step is not None:
+        raise ValueError("a range has log or step, not both.")
+    if step is not None and not 0 < step <= high - low:
+        raise ValueError("the step must be above 0, and no wider than the range.")
+    if kind == "int" and any(number % 1 for number in numbers):
+        raise ValueError("a range of the type int needs whole numbers.")
     return Range(kind, low, high, bool(log), step)
 
 
 def _weights(size: Any, current: Any) -> Weights:
-    if isinstance(current, dict) and size in (None, len(current)):
-        _require_plain(current)
-        names = list(current)
+    names: list[Any] = []
+    if isinstance(current, dict):
+        if size in (None, len(current)):
+            _require_plain(current)
+            names = list(current)
+    elif isinstance(size, int):
+        names = list(range(size))
     elif size is None and isinstance(current, list | tuple):
         names = list(range(len(current)))
-    else:
-        names = list(range(size)) if isinstance(size, int) and not isinstance(current, dict) else []
     if len(names) < 2:
         raise ValueError('weights need a list or dict of two or more in the config, or {"type": "weights", "size": N}.')
-    return Weights(names, isinstance(current, dict))
+    return Weights(names, as_dict=isinstance(current, dict))
 
 
 def _require_plain(value: Any) -> None:

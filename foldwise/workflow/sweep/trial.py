@@ -4,23 +4,23 @@ import math
 import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from foldwise.core.console import warn
 from foldwise.core.errors import Stopped, UploadIncomplete, UsageError, did_you_mean
 from foldwise.store.log_reader import LogFollower
 from foldwise.store.records import Result
 from foldwise.store.run_folder import RunFolder, fold_name
+from foldwise.store.sweep_record import TrialState
 from foldwise.workflow.jobs.devices import Slot
 from foldwise.workflow.jobs.launch import Job
 
 _STEPS_OF_A_FOLD = 100_000  # Optuna has one step axis, so each fold's evaluations get a stretch of it
 
 
-class TrialRun:
-    """Call `advance` until `state` is set: complete, pruned or failed.
+class TrialRunner:
+    """Trains the folds in turn. Call `advance` for as long as `state` is "running".
 
-    `hopeless(step, value)` hears the objective at each evaluation, and says whether to prune. Evaluations are counted,
+    `report(step, value)` gets the objective at each evaluation, and says whether to prune. Evaluations are counted,
     and not steps, so that trials with different batch sizes meet at the same point of their training.
     """
 
@@ -30,84 +30,110 @@ class TrialRun:
         slot: Slot,
         folds: Sequence[int | None],
         objectives: Sequence[str],
-        hopeless: Callable[[int, float], bool],
+        report: Callable[[int, float], bool],
     ) -> None:
-        self.job, self._slot, self._folds, self._objectives, self._hopeless = job, slot, folds, objectives, hopeless
-        self.state: str | None = None
-        self.message = ""
-        self._results: list[list[float]] = []  # the objectives of each finished fold
-        self._started = self._pruned = False
-        self._evaluated: set[int] = set()
-        self._log = LogFollower(self._files.log)
-
-    @property
-    def values(self) -> list[float]:
-        return [sum(column) / len(column) for column in zip(*self._results, strict=True)]
-
-    @property
-    def _files(self) -> RunFolder:
-        folder = Path(self.job.overrides["output_dir"]) / fold_name(self._folds[len(self._results)])
-        return RunFolder(folder, self.job.overrides["seed"])
+        self.job = job
+        self.state: TrialState = "running"
+        self.values: dict[str, float] = {}  # once it is complete, each objective's mean over the folds
+        self.message = ""  # why it failed
+        self._slot = slot
+        self._folds = folds
+        self._objectives = objectives
+        self._report = report
+        self._fold_values: list[dict[str, float]] = []  # the objectives of each finished fold
+        self._pruning = False
+        self._log: LogFollower | None = None  # while a fold's job runs
+        self._evaluated_steps: set[int] = set()
 
     def advance(self) -> None:
-        if not self._started:
-            self._start()
+        if self._log is None:
+            self._start_fold()
             return
         status = self.job.poll()
-        self._report()
-        if status is None:
+        self._report_evaluations(self._log)
+        if status is not None:
+            self._log = None
+            self._end_fold(status)
+
+    @property
+    def _fold(self) -> int | None:
+        return self._folds[len(self._fold_values)]
+
+    @property
+    def _run(self) -> RunFolder:
+        experiment = Path(self.job.overrides["output_dir"])
+        return RunFolder(experiment / fold_name(self._fold), self.job.overrides["seed"])
+
+    def _start_fold(self) -> None:
+        lock = self._run.try_lock()
+        if lock is None:  # the job of a killed sweep trains on by itself
             return
-        self._started = False
+        lock.release()
+        self.job.overrides["fold"] = self._fold
+        self.job.start(self._slot)
+        self._log = LogFollower(self._run.log)
+        self._evaluated_steps = set()
+
+    def _report_evaluations(self, log: LogFollower) -> None:
+        """What is reported is the mean of the finished folds and this evaluation."""
+        objective = self._objectives[0]
+        key = f"val_{objective.removeprefix('val_')}"
+        for line in log.new_lines():
+            if self._pruning or key not in line or line["step"] in self._evaluated_steps:
+                continue
+            latest = line[key]
+            if latest is None:
+                latest = math.nan
+            finished = [values[objective] for values in self._fold_values]
+            step = len(self._fold_values) * _STEPS_OF_A_FOLD + len(self._evaluated_steps)
+            self._evaluated_steps.add(line["step"])
+            if self._report(step, _mean([*finished, latest])):
+                self._pruning = True
+                self.job.send_signal(signal.SIGTERM)
+
+    def _end_fold(self, status: int) -> None:
+        if status == UploadIncomplete.status:
+            warn(self.job.message)
         if status in (0, UploadIncomplete.status):
-            self._finish_fold(status)
-        elif self._pruned:
+            self._take_result()
+        elif self._pruning:
             self.state = "pruned"
         elif status == Stopped.status:
-            self.job.check()
-        elif not self.job.found_run_busy:
-            self.state, self.message = "failed", self.job.message
+            raise self.job.error()
+        elif not self.job.found_run_busy:  # a busy run is started again once it is free
+            self._fail(self.job.message)
 
-    def _start(self) -> None:
-        """Once no other process has the run: that of a killed sweep trains on by itself."""
-        if lock := self._files.try_lock():
-            lock.release()
-            self.job.overrides["fold"] = self._folds[len(self._results)]
-            self.job.start(self._slot)
-            self._started, self._evaluated = True, set()
-            self._log = LogFollower(self._files.log)
-
-    def _report(self) -> None:
-        key = f"val_{self._objectives[0].removeprefix('val_')}"
-        for line in self._log.new_lines():
-            if key in line and line["step"] not in self._evaluated and not self._pruned:
-                so_far = [result[0] for result in self._results] + [math.nan if line[key] is None else line[key]]
-                step = len(self._results) * _STEPS_OF_A_FOLD + len(self._evaluated)
-                self._evaluated.add(line["step"])
-                self._pruned = self._hopeless(step, sum(so_far) / len(so_far))
-                if self._pruned:
-                    self.job.send(signal.SIGTERM)
-
-    def _finish_fold(self, status: int) -> None:
-        if status:
-            warn(self.job.message)
-        result = self._files.read_result()
+    def _take_result(self) -> None:
+        result = self._run.read_result()
         assert result
-        figures = _figures(result)
+        values = {}
         for name in self._objectives:
-            if name not in figures:
-                raise UsageError(
-                    f"The objective is {name}, but a run gives {', '.join(figures)}."
-                    + (did_you_mean(name, figures) or " Choose with --objective.")
-                )
-            if figures[name] is None:
-                self.state, self.message = "failed", f"{name} is not a finite number."
+            value = _objective_value(result, name)
+            if value is None:
+                self._fail(f"{name} is not a finite number.")
                 return
-        self._results.append([figures[name] for name in self._objectives])
-        if len(self._results) == len(self._folds):
+            values[name] = value
+        self._fold_values.append(values)
+
+        if len(self._fold_values) == len(self._folds):
             self.state = "complete"
-        elif self._pruned:
+            for name in self._objectives:
+                self.values[name] = _mean([fold[name] for fold in self._fold_values])
+        elif self._pruning:
             self.state = "pruned"
 
+    def _fail(self, message: str) -> None:
+        self.state = "failed"
+        self.message = message
 
-def _figures(result: Result) -> dict[str, Any]:
-    return result.metrics | {"val_loss": result.val_loss, "train_seconds": result.training.train_seconds}
+
+def _objective_value(result: Result, name: str) -> float | None:
+    values = result.metrics | {"val_loss": result.val_loss, "train_seconds": result.training.train_seconds}
+    if name not in values:
+        hint = did_you_mean(name, values) or " Choose with --objective."
+        raise UsageError(f"The objective is {name}, but a run gives {', '.join(values)}.{hint}")
+    return values[name]
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)

@@ -1,0 +1,162 @@
+"""Split the rows as training would, and look for leaks and gaps in each fold."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from foldwise.config.options import Config, as_list
+from foldwise.core.errors import first_few
+from foldwise.core.tables import column_text, is_continuous
+from foldwise.predictions.splits import training_rows, validation_rows
+from foldwise.workflow.check.findings import Finding, error_if
+
+_MOST_EMPTY_FOLDS = 1000  # a fold column may hold huge numbers by mistake
+_FEW_VALUES = 10  # so many are classes, however short the table is
+_ROWS_FOR_A_NUMERIC_CLASS = 20
+_ROWS_FOR_A_NAMED_CLASS = 2
+
+
+def audit_folds(cfg: Config, trains: list[pd.DataFrame], vals: list[pd.DataFrame]) -> Iterator[Finding]:
+    """`trains` and `vals` are the tables of train_df and val_df: one for all folds, or one for each."""
+    list_lengths = [len(paths) for paths in (cfg.train_df, cfg.val_df) if isinstance(paths, list | tuple) and paths]
+    if cfg.fold is None and vals and not list_lengths:
+        yield from _audit_split(cfg, "val_df", trains[0], vals[0])
+    if not vals and "fold" not in trains[0]:
+        message = "There is no fold column and no val_df, so nothing is validated. See `foldwise folds`."
+        yield Finding(error_if(cfg.fold is not None), message)
+        return
+
+    validated = vals or trains
+    present = _folds_in(validated)
+    wanted = set()
+    if cfg.fold is not None:
+        wanted.add(max(cfg.fold, 0))  # fold -1 is scored on fold 0's rows
+    yield from _numbering(present, wanted)
+    if cfg.fold_mode != "forward" and not vals and len(present) > 1:
+        yield from _rows_never_validated(trains[0])
+
+    folds = present
+    if list_lengths:
+        folds = set(range(max(list_lengths)))
+    for fold in sorted(folds | wanted):
+        if list_lengths and fold >= min(list_lengths):
+            yield Finding("error", f"The list in train_df or val_df has no table for fold {fold}.")
+            continue
+        train = training_rows(_table_for(trains, fold), fold, cfg.fold_mode)
+        val = validation_rows(_table_for(validated, fold), fold)
+        if val.empty:
+            yield Finding(error_if(fold in wanted), f"Fold {fold} has no rows to validate on.")
+        elif train.empty:
+            yield Finding(error_if(fold in wanted), f"Fold {fold} has no rows to train on.")
+        else:
+            yield from _audit_split(cfg, f"Fold {fold}", train, val)
+
+
+def shared_values(one: pd.DataFrame, other: pd.DataFrame, column: str | None) -> list[object]:
+    """The values of a column that both tables have, in the order of `other`."""
+    if column not in one or column not in other:
+        return []
+    left = one[column]
+    right = other[column]
+    if left.dtype != right.dtype:
+        left = left.astype(str)
+        right = right.astype(str)
+    return [value for value in right[right.isin(left)].unique() if value != ""]
+
+
+def _folds_in(tables: list[pd.DataFrame]) -> set[int]:
+    folds: set[int] = set()
+    for table in tables:
+        if "fold" in table:
+            folds.update(int(fold) for fold in table["fold"].unique())
+    return folds - {-1}
+
+
+def _table_for(tables: list[pd.DataFrame], fold: int) -> pd.DataFrame:
+    if len(tables) == 1:
+        return tables[0]
+    return tables[fold]
+
+
+def _numbering(present: set[int], wanted: set[int]) -> Iterator[Finding]:
+    """A wanted fold with no rows gets an error of its own."""
+    last = min(max(present, default=0), len(present) + _MOST_EMPTY_FOLDS)
+    gaps = [fold for fold in range(last) if fold not in present and fold not in wanted]
+    if gaps:
+        yield Finding("warning", f"These folds have no rows: {first_few(gaps)}.")
+
+
+def _rows_never_validated(table: pd.DataFrame) -> Iterator[Finding]:
+    share = (table["fold"] == -1).mean()
+    if share > 0:
+        yield Finding(
+            "warning",
+            f"{share:.0%} of the rows have fold -1, and are never validated. "
+            'If these are time folds, set fold_mode to "forward", or runs will train on the future.',
+        )
+
+
+def _audit_split(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame) -> Iterator[Finding]:
+    yield from _leaks(cfg, name, train, val)
+    yield from _classes(cfg, name, train, val)
+
+
+def _leaks(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame) -> Iterator[Finding]:
+    time_folds = cfg.fold_mode == "forward"  # there the same shop or patient rightly comes back later
+    ids = shared_values(train, val, cfg.id_col)
+    if ids:
+        same_items = not cfg.val_df or _rows_agree(train, val, str(cfg.id_col), ids)
+        level = error_if(same_items and not time_folds)
+        yield Finding(level, f"{name} shares ids with its training rows: {first_few(ids)}.")
+    if time_folds:
+        return
+    groups = shared_values(train, val, cfg.group_col)
+    if groups:
+        yield Finding("error", f"{name} shares groups ({cfg.group_col}) with its training rows: {first_few(groups)}.")
+
+
+def _rows_agree(train: pd.DataFrame, val: pd.DataFrame, id_col: str, shared_ids: list[object]) -> bool:
+    """Two files may each count their ids from 0. It is a leak when the rows with those ids agree as well."""
+    columns = [name for name in train if name in val and name != "fold"]
+    if len(columns) < 2:
+        return False
+    ids = set(map(str, shared_ids))
+
+    def rows_as_text(table: pd.DataFrame) -> pd.DataFrame:
+        rows = table.loc[table[id_col].astype(str).isin(ids), columns]
+        return rows.apply(column_text).drop_duplicates()
+
+    agreeing = rows_as_text(train).merge(rows_as_text(val))
+    return agreeing[id_col].nunique() == len(ids)
+
+
+def _classes(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame) -> Iterator[Finding]:
+    untrained = []
+    unvalidated = []
+    for target in as_list(cfg.target_cols):
+        if target not in train or target not in val:
+            continue
+        both = pd.concat([train[target], val[target]])  # together, so that a class is spelled alike in both
+        if not _holds_classes(both):
+            continue
+        labels = column_text(both).where(both.notna())
+        in_train = set(labels.iloc[: len(train)].dropna())
+        in_val = set(labels.iloc[len(train) :].dropna())
+        untrained += [f"{target}={label}" for label in sorted(in_val - in_train)]
+        unvalidated += [f"{target}={label}" for label in sorted(in_train - in_val)]
+    if untrained:
+        yield Finding("warning", f"{name} has classes that its training rows lack: {first_few(untrained)}.")
+    if unvalidated:
+        yield Finding("warning", f"{name} has no rows of the classes {first_few(unvalidated)}.")
+
+
+def _holds_classes(column: pd.Series) -> bool:
+    """Not amounts, masks or free text, whose values hardly repeat; and not soft labels."""
+    if is_continuous(column):
+        return False
+    if column.dtype.kind == "f" and (column.dropna() % 1 != 0).any():
+        return False
+    rows_for_a_class = _ROWS_FOR_A_NAMED_CLASS
+    if column.dtype.kind in "iuf":
+        rows_for_a_class = _ROWS_FOR_A_NUMERIC_CLASS
+    return column_text(column).nunique() <= max(_FEW_VALUES, len(column) // rows_for_a_class)

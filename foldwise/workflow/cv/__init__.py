@@ -1,0 +1,154 @@
+"""Cross-validation: train folds x seeds as jobs, then sum them up."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from foldwise.config.loading import derive_accumulation
+from foldwise.config.options import OPTIONS, Config
+from foldwise.config.prepare import prepare_data
+from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, UsageError, first_few
+from foldwise.predictions.truth import Truth
+from foldwise.store.runs import runs_in
+from foldwise.workflow.compare.gaps import store_scores
+from foldwise.workflow.cv.fold_job import FoldJob
+from foldwise.workflow.cv.progress import ProgressBar
+from foldwise.workflow.experiments import Experiment
+from foldwise.workflow.jobs.devices import Slot, make_slots
+from foldwise.workflow.jobs.project import ProjectSpec, frozen
+from foldwise.workflow.jobs.queue import run_jobs
+from foldwise.workflow.summary import write_summary
+
+_PASSES = 2  # a run that another process held at its turn may be free by the second
+_FOLDS_SHOWN = 12
+
+
+@dataclass
+class CrossValidation:
+    summary: dict[str, Any]  # cv.json; empty if no fold has finished
+    passed_over: list[str]  # the runs that another process holds
+    failure: FoldwiseError | None  # why runs are missing, if it is for a crash or a stop
+
+
+def cross_validate(
+    cfg: Config,
+    folds: Sequence[int] | None = None,
+    seeds: Sequence[int] | None = None,
+    *,
+    jobs: int | None = None,
+    gpus: Sequence[int] | None = None,
+    gpus_per_job: int = 1,
+    retries: int = 2,
+    pause: float = 10.0,
+) -> CrossValidation:
+    """Train what is missing of `folds` (all) x `seeds` (the config's, or 0), and write the summary's files.
+
+    `cfg` comes from `load_config`. Jobs load it anew, so give changes as its overrides, not by setting attributes.
+    """
+    if retries < 0 or not 0 <= pause < math.inf:
+        raise UsageError("--retries and --pause cannot be negative.")
+    seeds = _given(cfg, "seed", seeds) or [max(cfg.seed, 0)]
+    if min(seeds) < 0:
+        raise UsageError("cv needs fixed seeds, from 0 on, to know its runs again.")
+    folds = _given(cfg, "fold", folds)
+    slots = make_slots(cfg.gpu, jobs, gpus, gpus_per_job)
+    folder = Path(str(cfg.output_dir))
+
+    with frozen(cfg) as project:
+        cfg = project.load()
+        cfg.world_size = gpus_per_job
+        derive_accumulation(cfg)
+        prepare_data(cfg)
+        folds = _folds_to_train(cfg, folds)
+        queue: list[FoldJob] = []
+        for seed in seeds:
+            queue += [FoldJob(project, cfg, fold, seed) for fold in folds]
+        _train(queue, slots, retries, pause)
+        summary = _sum_up(queue, folder, project)
+    passed_over = [job.name for job in queue if job.held_elsewhere]
+    return CrossValidation(summary, passed_over, _failure(queue))
+
+
+def _given(cfg: Config, key: str, listed: Sequence[int] | None) -> list[int]:
+    """What --folds lists, or what --fold names; and so for seeds."""
+    single = cfg.config_overrides.get(key)
+    if listed is None and single is None:
+        return []
+    if listed is None:
+        return [single]
+    if single is not None or not listed:
+        raise UsageError(f"Give --{key}s a list such as 0,1, and leave out --{key}.")
+    checked = [OPTIONS[key].check(number) for number in listed]
+    return list(dict.fromkeys(checked))
+
+
+def _folds_to_train(cfg: Config, given: list[int]) -> list[int]:
+    if given and not (cfg.train_df or cfg.val_df):
+        return given  # a stream, which splits itself
+    known = Truth(cfg).folds
+    if not known:
+        raise UsageError("The table has no fold to validate on. Make folds with `foldwise folds`.")
+    unknown = [fold for fold in given if fold != -1 and fold not in known]
+    if unknown:
+        raise UsageError(
+            f"There is no fold {first_few(unknown)} to validate on. The folds are {first_few(known, _FOLDS_SHOWN)}."
+        )
+    return given or known
+
+
+def _train(queue: list[FoldJob], slots: list[Slot], retries: int, pause: float) -> None:
+    """A mistake in the config or the tables is raised. Other failures stay with their jobs."""
+    progress = ProgressBar(queue)
+
+    def ended(job: FoldJob, retry_in: float | None) -> None:
+        if retry_in is None:
+            job.release()
+        progress.report_end(job, retry_in)
+
+    try:
+        for _ in range(_PASSES):
+            pending = [job for job in queue if job.pending]
+            run_jobs(pending, slots, retries, pause, ended, progress.update)
+            if any(job.ends_queue for job in queue):
+                break
+    finally:
+        for job in queue:
+            job.release()
+        progress.close()
+    for job in queue:
+        if job.status == UsageError.status:
+            raise job.error(f"{job.name}: ")
+
+
+def _sum_up(queue: list[FoldJob], folder: Path, project: ProjectSpec) -> dict[str, Any]:
+    identity = _identity(queue, folder)
+    if identity is None:
+        return {}
+    wanted = [(job.fold, job.run.seed) for job in queue]
+    summary = write_summary(folder, identity, project, wanted)
+    with suppress(UsageError):  # another machine may be writing the OOF anew
+        store_scores(Experiment.load(folder, identity))
+    return summary
+
+
+def _identity(queue: list[FoldJob], folder: Path) -> str | None:
+    """That of the runs which this command stands for. None while no fold has one, whatever else the folder holds."""
+    ours = [job.run for job in queue if job.fold >= 0 and (job.done or job.run_is_current())]
+    runs = [run for run in runs_in(folder) if run.result and run.folder in ours]
+    if not runs:
+        return None
+    latest = max(runs, key=lambda run: run.manifest.started)
+    return latest.identity
+
+
+def _failure(queue: list[FoldJob]) -> FoldwiseError | None:
+    """One error for all failed jobs. A crash gives its message and status, before a stop or an incomplete upload."""
+    failed = [job for job in queue if job.status]
+    if not failed:
+        return None
+    failed.sort(key=lambda job: job.status in (UploadIncomplete.status, Stopped.status))
+    names = first_few(job.name for job in failed)
+    return failed[0].error(f"{names} did not finish. ")

@@ -1,0 +1,193 @@
+"""This process's part in a sweep: it keeps its slots busy with trials, and the sweep's folder up to date."""
+
+import functools
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from foldwise.config.options import Config
+from foldwise.core.console import say
+from foldwise.core.errors import FoldwiseError, UsageError
+from foldwise.core.secrets import masked
+from foldwise.store.identity import fingerprint_of
+from foldwise.store.sweep_record import SweepRecord
+from foldwise.workflow.jobs.devices import Slot
+from foldwise.workflow.jobs.launch import POLL_SECONDS, Job, stop_on_exit
+from foldwise.workflow.jobs.project import ProjectSpec
+from foldwise.workflow.sweep.best_config import ConfigWriter
+from foldwise.workflow.sweep.search_space import SearchSpace
+from foldwise.workflow.sweep.study import ClaimedTrial, Study
+from foldwise.workflow.sweep.trial import TrialRunner
+
+IN_EVERY_TRIAL = {"resume": "auto", "save_checkpoint": True}
+_FAILURES_TO_GIVE_UP = 3
+_WEIGHTS_OF_A_TRIAL = ("*/checkpoint_*_seed*.pth", "*/best_seed*.pth", "*/resume_seed*")
+
+
+@dataclass(frozen=True)
+class _Active:
+    trial: ClaimedTrial
+    runner: TrialRunner
+
+
+class Worker:
+    def __init__(self, cfg: Config, project: ProjectSpec, space: SearchSpace, study: Study, keep_weights: bool) -> None:
+        self._cfg = cfg
+        self._project = project
+        self._space = space
+        self._study = study
+        self._settings = study.settings
+        self._keep_weights = keep_weights
+        self._seed = max(cfg.seed, 0)  # one seed for all, so that trials differ by their settings
+
+        shared: dict[str, Any] = {"seed": self._seed}
+        if len(self._settings.folds) == 1:
+            shared["fold"] = self._settings.folds[0]
+        self._writer = ConfigWriter(cfg, shared)
+        self.best_configs: dict[int, Path] = {}  # by the trial's number
+
+        self._active: dict[int, _Active] = {}  # by the index of the slot
+        self._jobs: list[Job] = []
+        self._failed: list[TrialRunner] = []
+
+    def definition(self, ranks: int) -> dict[str, Any]:
+        """All that must be the same for trials to be comparable. The study stores it."""
+        fingerprint = fingerprint_of(Config(**vars(self._cfg) | {"world_size": ranks}))
+        definition = fingerprint.weights | fingerprint.score
+        definition["global_batch_size"] = self._cfg.global_batch_size
+        for key in [*self._space.dimensions, "batch_size_val"]:
+            definition.pop(key, None)
+        return definition | {
+            "folds": self._settings.folds,
+            "search_space": self._settings.search_space,
+            "seed": self._seed,
+            "objectives": [f"{name}:{mode}" for name, mode in self._settings.objectives.items()],
+        }
+
+    def run(self, slots: Sequence[Slot]) -> SweepRecord:
+        """Run trials until the study has no more to give."""
+        try:
+            with stop_on_exit(self._jobs):
+                self._fill(slots)
+                while self._active:
+                    if self._advance():
+                        self._fill(slots)
+                    time.sleep(POLL_SECONDS)
+        finally:
+            for active in self._active.values():
+                active.trial.lock.release()
+            record = self._update_folder()
+        if self._failed and all(trial.state == "failed" for trial in record.trials):
+            raise _nothing_works(self._failed[-1])
+        return record
+
+    def _fill(self, slots: Sequence[Slot]) -> None:
+        for index, slot in enumerate(slots):
+            if index in self._active:
+                continue
+            trial = self._study.claim(self._space)
+            if trial is None:
+                return
+            self._study.write_record()
+            runner = self._prepare(trial, slot)
+            self._active[index] = _Active(trial, runner)
+            self._jobs.append(runner.job)
+
+    def _prepare(self, trial: ClaimedTrial, slot: Slot) -> TrialRunner:
+        verb = "starts"
+        if trial.resumed:
+            verb = "goes on"
+        say(f"Trial {trial.number} {verb}: {in_words(masked(trial.params))}")
+
+        overrides = {"seed": self._seed} | self._space.overrides(trial.params) | IN_EVERY_TRIAL
+        overrides |= {"name": f"{self._cfg.name}_{trial.folder.name}", "output_dir": str(trial.folder)}
+        job = Job(self._project, overrides, trial.folder / "console.log")
+        report = functools.partial(self._study.report, trial)
+        return TrialRunner(job, slot, self._settings.folds, list(self._settings.objectives), report)
+
+    def _advance(self) -> bool:
+        """Move every trial on. True if that has freed a slot."""
+        freed = False
+        for index, active in list(self._active.items()):
+            active.runner.advance()
+            if active.runner.state != "running":
+                del self._active[index]
+                self._end(active.trial, active.runner)
+                freed = True
+        return freed
+
+    def _end(self, trial: ClaimedTrial, runner: TrialRunner) -> None:
+        self._study.end(trial, runner.state, runner.values, runner.message)
+        record = self._update_folder()
+        if runner.state == "complete":
+            line = f"Trial {trial.number}: {in_words(runner.values)}"
+            if trial.number in record.best:
+                line += "  (best)"
+            say(line)
+        elif runner.state == "pruned":
+            say(f"Trial {trial.number} is pruned.")
+        else:
+            say(f"Trial {trial.number} failed: {runner.message}")
+            self._failed.append(runner)
+        if not record.best and len(self._failed) >= _FAILURES_TO_GIVE_UP:
+            raise _nothing_works(self._failed[-1])
+
+    def _update_folder(self) -> SweepRecord:
+        """Write the record and the best trials' configs, and remove the other trials' weights."""
+        with self._study.locked():
+            record = self._study.write_record()
+            self._write_best_configs(record)
+            if not self._keep_weights:
+                _remove_beaten_weights(self._study.folder, record)
+        return record
+
+    def _write_best_configs(self, record: SweepRecord) -> None:
+        self.best_configs = {}
+        for trial in record.best_trials:
+            if trial.number == record.best[0]:
+                folder = self._study.folder
+                suffix = "best"
+            else:
+                folder = self._study.folder / trial.folder
+                suffix = trial.folder
+            title = f"Trial {trial.number} of the sweep: {in_words(trial.values)}"
+            settings = self._space.overrides(trial.params)
+            self.best_configs[trial.number] = self._writer.write(folder, suffix, title, settings)
+
+
+def _remove_beaten_weights(folder: Path, record: SweepRecord) -> None:
+    """Of the trials that were pruned or beaten. Their predictions and logs stay."""
+    for trial in record.trials:
+        if trial.state not in ("complete", "pruned") or trial.number in record.best:
+            continue
+        for pattern in _WEIGHTS_OF_A_TRIAL:
+            for entry in (folder / trial.folder).glob(pattern):
+                if entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
+
+
+def _nothing_works(last: TrialRunner) -> FoldwiseError:
+    message = f"No trial has worked, so the sweep stops. The last one: {last.message}\nSee {last.job.log}."
+    if last.job.crashed:
+        return FoldwiseError(message)
+    return UsageError(message)
+
+
+def in_words(values: Mapping[str, Any]) -> str:
+    """A trial's settings or objectives, in one short line."""
+    return ", ".join(f"{key} {_short(value)}" for key, value in values.items())
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"({in_words(value)})"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_short, value))}]"
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    return str(value)
