@@ -45,7 +45,7 @@ def run_eval(cfg: fw.Config, net: nn.Module, loader: Any) -> Any:
 
 
 def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict, score: fw.Scorer) -> dict | None:
-    """Train to the end. Returns the validation figures of the last weights, if they are known."""
+    """Train to the end. Returns the validation metrics of the last weights, if they are known."""
     optimizer = get_optimizer(net, cfg)
     scheduler = get_scheduler(cfg, optimizer, feed.total_steps, feed.steps_per_epoch)
     scaler = fw.grad_scaler(cfg)
@@ -55,24 +55,29 @@ def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict
     if cfg.distributed:
         model = NativeDDP(net, find_unused_parameters=cfg.find_unused_parameters, gradient_as_bucket_view=True)
     gradient = fw.Accumulator(cfg, net, model)
-    forward = torch.compile(model, mode=cfg.compile_mode) if cfg.compile_model else model
+    forward = model
+    if cfg.compile_model:
+        forward = torch.compile(model, mode=cfg.compile_mode)
 
     ema = fw.EMA(net, cfg.ema_decay)
     progress = fw.Progress(cfg)
     saver = fw.Saver(cfg, run, progress, net, ema, optimizer=optimizer, scheduler=scheduler, scaler=scaler)
     saver.resume()
+    monitor = fw.Monitor(cfg, progress, feed.total_steps)
 
     def accumulate(step: Any) -> None:
-        """Leave the gradient of the whole step, over all ranks, in the parameters."""
+        """Clear the gradient, and leave that of the whole step, over all ranks, in the parameters."""
         for batch, sync in gradient.micro_batches(step):
             with nullcontext() if sync else model.no_sync():
                 with fw.autocast(cfg):
                     output = forward(cfg.batch_to_device(batch, cfg.device))
                 monitor.lap("forward")
-                scaler.scale(gradient.weighted_loss(output)).backward()
+                loss = gradient.weighted_loss(output)
+                scaler.scale(loss).backward()
                 monitor.lap("backward")
 
     def evaluate_if_due() -> dict | None:
+        """Returns the validation metrics after the very last step."""
         if progress.due("train_val"):
             with ema.applied():
                 outputs = run_eval(cfg, net, loaders["train_val"])
@@ -81,14 +86,16 @@ def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict
             return None
         with ema.applied():
             outputs = run_eval(cfg, net, loaders["val"])
-        figures = score(loaders["val"], outputs, final=progress.out_of_steps, metric=progress.metric_due)
-        best = progress.record(figures)
-        monitor.evaluation("val", figures, best)
+        metrics = score(loaders["val"], outputs, final=progress.out_of_steps, metric=progress.metric_due)
+        best = progress.record(metrics)
+        monitor.evaluation("val", metrics, best)
         saver.save_evaluated(best)
-        return figures if progress.out_of_steps else None
+        if progress.out_of_steps:
+            return metrics
+        return None
 
-    with fw.Monitor(cfg, progress, feed.total_steps) as monitor:
-        last_figures = evaluate_if_due()  # a resumed run may owe one
+    with monitor:
+        last_metrics = evaluate_if_due()  # a resumed run may owe one
         for step in monitor.timed(feed.steps(progress), net):
             if step.starts_epoch:
                 net.train()
@@ -102,8 +109,10 @@ def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict
 
             scaler.unscale_(optimizer)
             norm = calc_grad_norm(gradient.parameters, cfg.grad_norm_type)
-            clipped = fw.clip_gradients(cfg, gradient.parameters, norm) if cfg.clip_grad else None
-            figures, finite = gradient.read(grad_norm=norm, grad_norm_after_clip=clipped)
+            clipped_norm = None
+            if cfg.clip_grad:
+                clipped_norm = fw.clip_gradients(cfg, gradient.parameters, norm)
+            metrics, finite = gradient.read(grad_norm=norm, grad_norm_after_clip=clipped_norm)
             lr = optimizer.param_groups[0]["lr"]
             if finite:  # every rank has the same answer
                 optimizer.step()
@@ -113,15 +122,15 @@ def train(cfg: fw.Config, run: Any, net: nn.Module, feed: fw.Feed, loaders: dict
                 gradient.undo()
             scaler.update()
 
-            progress.advance(step, figures, finite, scaler)
-            monitor.step(figures, lr, finite)
+            progress.advance(step, metrics, finite, scaler)
+            monitor.step(metrics, lr, finite)
             saver.save_if_due()  # and stop here, on a signal or after max_hours
             monitor.lap("saving")
-            last_figures = evaluate_if_due()
+            last_metrics = evaluate_if_due()
 
     ema.apply()
     run.mark_trained(progress.summary())
-    return last_figures
+    return last_metrics
 
 
 def main() -> None:
@@ -143,28 +152,35 @@ def main() -> None:
     with fw.open_run(cfg, tables) as run:
         if run.finished:
             return
-        feed = fw.Feed(cfg, lambda: get_dataset(tables.train, cfg, "train")) if cfg.train else None
-        loaders = {
-            stage: get_dataloader(get_dataset(rows, cfg, stage), cfg, stage)
-            for stage, rows in tables.to_evaluate(cfg).items()
-        }
+        feed = None
+        if cfg.train:
+            feed = fw.Feed(cfg, lambda: get_dataset(tables.train, cfg, "train"))
+        loaders = {}
+        for stage, rows in tables.to_evaluate(cfg).items():
+            loaders[stage] = get_dataloader(get_dataset(rows, cfg, stage), cfg, stage)
         score = fw.Scorer(cfg, run, postprocess, calc_metric)
 
         def dataset_for_model() -> Any:
-            if feed is None and tables.train is not None:
+            if feed:
+                return feed.dataset
+            if tables.train is not None:
                 return get_dataset(tables.train, cfg, "train")
-            return (feed or next(iter(loaders.values()))).dataset
+            return next(iter(loaders.values())).dataset
 
         net = get_model(cfg, Net, dataset_for_model)
         if cfg.pretrained_weights and not run.has_own_weights:
             load_checkpoint(cfg, net)
 
-        val = train(cfg, run, net, feed, loaders, score) if feed and run.needs_training else None
+        val_metrics = test_metrics = None
+        if feed and run.needs_training:
+            val_metrics = train(cfg, run, net, feed, loaders, score)
 
-        if run.load_final_weights(net) or val is None:
-            val = score(loaders["val"], run_eval(cfg, net, loaders["val"])) if "val" in loaders else {}
-        test = score(loaders["test"], run_eval(cfg, net, loaders["test"])) if "test" in loaders else {}
-        run.finish(val, test)
+        other_weights = run.load_final_weights(net)  # the best ones, or those of a run that only predicts
+        if "val" in loaders and (other_weights or val_metrics is None):
+            val_metrics = score(loaders["val"], run_eval(cfg, net, loaders["val"]))
+        if "test" in loaders:
+            test_metrics = score(loaders["test"], run_eval(cfg, net, loaders["test"]))
+        run.finish(val_metrics or {}, test_metrics or {})
 
 
 if __name__ == "__main__":

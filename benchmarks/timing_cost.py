@@ -20,6 +20,7 @@ from foldwise.config.options import Config
 from foldwise.core.console import logger
 from foldwise.core.files import write_json
 from foldwise.engine.monitor.monitor import Monitor
+from foldwise.engine.process.context import Position, context
 from foldwise.engine.step.progress import Progress
 from foldwise.store.log import RunLog
 from foldwise.store.run_folder import RunFolder
@@ -46,7 +47,7 @@ def plain_epoch() -> None:
 
 
 def empty_steps() -> Iterator[Any]:
-    yield from [SimpleNamespace(samples=32)] * STEPS_IN_AN_EPOCH
+    yield from [SimpleNamespace(samples=32, number=0)] * STEPS_IN_AN_EPOCH
 
 
 def timed_epoch(monitor: Monitor) -> None:
@@ -80,7 +81,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         cfg = Config(rank=0, world_size=1, device="cpu", autocast_dtype=None, run_dir=folder)
-        cfg.neptune_run = RunLog(RunFolder(folder, 0))
+        context.open(cfg, RunLog(RunFolder(folder, 0)), Position())
         monitor = Monitor(cfg, Progress(cfg), None)
         plain_epoch()
         rounds = [

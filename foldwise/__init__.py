@@ -10,42 +10,37 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "config.loading": ["load_config"],
-    "core.errors": ["UsageError", "import_extra"],
-    "store.log": ["setup_neptune"],
-    "predictions.metrics": ["stock_metric"],
     "config.options": ["Config"],
     "config.plugins": ["import_plugin"],
-    "predictions.metric_plugin": ["import_metric"],
-    "predictions.table": ["to_predictions"],
-    "sync.s3": ["upload_s3"],
-    "predictions.splits": ["Tables", "read_tables"],
+    "core.errors": ["UsageError", "import_extra"],
     "core.tables": ["read_table"],
+    "engine.checkpoint.content": ["create_checkpoint"],
+    "engine.checkpoint.weights": ["load_checkpoint"],
+    "engine.evaluate.loader": ["evaluating", "get_dataloader"],
+    "engine.evaluate.outputs": ["sync_across_gpus"],
+    "engine.evaluate.scoring": ["Scorer"],
+    "engine.monitor.first_batch": ["save_first_batch", "save_first_batch_preds"],
+    "engine.monitor.monitor": ["Monitor"],
+    "engine.process.device": ["autocast", "batch_to_device", "grad_scaler", "place_model"],
+    "engine.process.lifecycle": ["clean_exit"],
+    "engine.process.seeding": ["set_seed"],
+    "engine.run.opening": ["open_run"],
+    "engine.run.saver": ["Saver"],
+    "engine.startup": ["init_device", "prepare_data"],
+    "engine.step.accumulator": ["Accumulator"],
     "engine.step.awp": ["AWP"],
     "engine.step.clipping": ["calc_grad_norm", "clip_gradients"],
-    "engine.process.device": [
-        "autocast",
-        "batch_to_device",
-        "grad_scaler",
-        "init_device",
-        "place_model",
-        "prepare_data",
-    ],
     "engine.step.ema": ["EMA"],
-    "engine.process.ending": ["clean_exit"],
-    "engine.evaluate.loader": ["evaluating", "get_dataloader"],
     "engine.step.feed": ["Feed"],
-    "engine.monitor.first_batch": ["save_first_batch", "save_first_batch_preds"],
-    "engine.step.gradients": ["Accumulator"],
-    "engine.monitor.monitor": ["Monitor"],
-    "engine.step.optimizers": ["build_optimizer"],
+    "engine.step.optimizers": ["build_optimizer", "parameter_groups"],
     "engine.step.progress": ["Progress"],
-    "engine.parallel.ranks": ["sync_across_gpus"],
-    "engine.run.active": ["open_run"],
-    "engine.run.saver": ["Saver"],
     "engine.step.schedules": ["build_scheduler"],
-    "engine.evaluate.scoring": ["Scorer"],
-    "engine.process.seeding": ["set_seed"],
-    "engine.checkpoint.weights": ["create_checkpoint", "load_checkpoint"],
+    "predictions.metric_plugin": ["import_metric"],
+    "predictions.metrics": ["stock_metric"],
+    "predictions.splits": ["Tables", "read_tables"],
+    "predictions.table": ["to_predictions"],
+    "store.log": ["setup_neptune"],
+    "sync.s3": ["upload_s3"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)
@@ -56,36 +51,33 @@ if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.config.plugins import import_plugin as import_plugin
     from foldwise.core.errors import UsageError as UsageError, import_extra as import_extra
     from foldwise.core.tables import read_table as read_table
-    from foldwise.engine.checkpoint.weights import (
-        create_checkpoint as create_checkpoint,
-        load_checkpoint as load_checkpoint,
-    )
+    from foldwise.engine.checkpoint.content import create_checkpoint as create_checkpoint
+    from foldwise.engine.checkpoint.weights import load_checkpoint as load_checkpoint
     from foldwise.engine.evaluate.loader import evaluating as evaluating, get_dataloader as get_dataloader
+    from foldwise.engine.evaluate.outputs import sync_across_gpus as sync_across_gpus
     from foldwise.engine.evaluate.scoring import Scorer as Scorer
     from foldwise.engine.monitor.first_batch import (
         save_first_batch as save_first_batch,
         save_first_batch_preds as save_first_batch_preds,
     )
     from foldwise.engine.monitor.monitor import Monitor as Monitor
-    from foldwise.engine.parallel.ranks import sync_across_gpus as sync_across_gpus
     from foldwise.engine.process.device import (
         autocast as autocast,
         batch_to_device as batch_to_device,
         grad_scaler as grad_scaler,
-        init_device as init_device,
         place_model as place_model,
-        prepare_data as prepare_data,
     )
-    from foldwise.engine.process.ending import clean_exit as clean_exit
+    from foldwise.engine.process.lifecycle import clean_exit as clean_exit
     from foldwise.engine.process.seeding import set_seed as set_seed
-    from foldwise.engine.run.active import open_run as open_run
+    from foldwise.engine.run.opening import open_run as open_run
     from foldwise.engine.run.saver import Saver as Saver
+    from foldwise.engine.startup import init_device as init_device, prepare_data as prepare_data
+    from foldwise.engine.step.accumulator import Accumulator as Accumulator
     from foldwise.engine.step.awp import AWP as AWP
     from foldwise.engine.step.clipping import calc_grad_norm as calc_grad_norm, clip_gradients as clip_gradients
     from foldwise.engine.step.ema import EMA as EMA
     from foldwise.engine.step.feed import Feed as Feed
-    from foldwise.engine.step.gradients import Accumulator as Accumulator
-    from foldwise.engine.step.optimizers import build_optimizer as build_optimizer
+    from foldwise.engine.step.optimizers import build_optimizer as build_optimizer, parameter_groups as parameter_groups
     from foldwise.engine.step.progress import Progress as Progress
     from foldwise.engine.step.schedules import build_scheduler as build_scheduler
     from foldwise.predictions.metric_plugin import import_metric as import_metric
@@ -99,8 +91,9 @@ if TYPE_CHECKING:  # so that editors can jump to the definitions
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"foldwise has no public name {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(f"foldwise.{_HOMES[name]}"), name)
-    return value
+    module = importlib.import_module(f"foldwise.{_HOMES[name]}")
+    globals()[name] = getattr(module, name)  # so that the next use does not come here
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

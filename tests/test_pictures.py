@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 import foldwise as fw
+from foldwise.engine.process.context import Position, context
 from foldwise.store.curves import Curve, read_curves, thin
 from foldwise.store.log import RunLog
 from foldwise.store.run_folder import RunFolder
@@ -19,7 +20,10 @@ from harness import largest_difference
 
 @pytest.fixture
 def cfg(tmp_path):
-    return SimpleNamespace(rank=0, curr_stage="val", neptune_run=RunLog(RunFolder(tmp_path, 1)))
+    cfg = SimpleNamespace(rank=0)
+    context.open(cfg, RunLog(RunFolder(tmp_path, 1)), Position(stage="val"))
+    yield cfg
+    context.open(cfg, RunLog(None), Position())
 
 
 def saved(cfg, name):

@@ -117,7 +117,7 @@ def test_a_gpu_that_runs_behind_is_timed_by_events_and_never_waited_for(monkeypa
             clock.gpu = max(clock.host, clock.gpu) + seconds
             clock.host = clock.gpu if phase == "update" else clock.host  # only reading the loss waits
             stopwatch.lap(phase)
-    figures = stopwatch.figures()
+    figures = stopwatch.totals()
     assert [figures[phase] for phase in ("forward", "backward", "update")] == pytest.approx([120, 240, 40])
     assert (figures["gpu_utilisation"], figures["peak_gpu_memory_mb"]) == (80, 3)
 

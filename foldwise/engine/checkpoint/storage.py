@@ -1,11 +1,10 @@
-"""`.pth` files that load with `weights_only=True`, written whole and in the background."""
+"""How a checkpoint is written and read: whole or not at all, and in types that load with `weights_only=True`."""
 
 import os
 import pickle
 import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +22,14 @@ def plain(value: Any, copy: bool = True, seen: dict[Any, Any] | None = None) -> 
 
     Tied tensors stay tied. Calls that share `seen` share their copies, so the tensors must not change in between.
     """
-    seen = {} if seen is None else seen
+    if seen is None:
+        seen = {}
     if isinstance(value, Tensor):
-        key = id(value) if value.is_sparse else (value.data_ptr(), value.dtype, value.shape, value.stride())
-        if key not in seen:
-            # With the tensor itself, so that no other takes its address.
-            seen[key] = value, value.detach().as_subclass(Tensor).to("cpu", copy=copy)
-        return seen[key][1]
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(value.copy()) if value.dtype.kind in "biuf" else plain(value.tolist())
-    if isinstance(value, np.generic):
-        return plain(value.item())
+        return _plain_tensor(value, copy, seen)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return torch.from_numpy(value.copy())
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
     if isinstance(value, Mapping):
         items = {plain(key): plain(item, copy, seen) for key, item in value.items()}
         if not hasattr(value, "_metadata"):
@@ -41,24 +37,41 @@ def plain(value: Any, copy: bool = True, seen: dict[Any, Any] | None = None) -> 
         weights = OrderedDict(items)
         weights._metadata = value._metadata  # type: ignore[attr-defined]
         return weights
-    if isinstance(value, list | tuple | set):
-        return (tuple if isinstance(value, tuple) else list)(plain(item, copy, seen) for item in value)
+    if isinstance(value, tuple):
+        return tuple(plain(item, copy, seen) for item in value)
+    if isinstance(value, list | set):
+        return [plain(item, copy, seen) for item in value]
     if value is None or type(value) in (bool, int, float, str, bytes, torch.dtype):
         return value
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return str(value)
+
+
+def _plain_tensor(tensor: Tensor, copy: bool, seen: dict[Any, Any]) -> Tensor:
+    key: Any = id(tensor)
+    if not tensor.is_sparse:
+        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+    if key not in seen:
+        # With the tensor itself, so that no other takes its address.
+        seen[key] = tensor, tensor.detach().as_subclass(Tensor).to("cpu", copy=copy)
+    return seen[key][1]
 
 
 class _Checksummed:
     """Unbuffered, so that a loader worker forked in mid-write has no buffer to flush into the file."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor, self.crc = descriptor, 0
+        self._descriptor = descriptor
+        self.crc = 0
 
     def write(self, data: Any) -> int:
         rest = memoryview(data).cast("B")
-        self.crc, size = zlib.crc32(rest, self.crc), len(rest)
+        size = len(rest)
+        self.crc = zlib.crc32(rest, self.crc)
         while rest:
-            rest = rest[os.write(self._descriptor, rest) :]
+            written = os.write(self._descriptor, rest)
+            rest = rest[written:]
         return size
 
     def flush(self) -> None:
@@ -75,7 +88,7 @@ def write_checksummed(content: Any, path: Path) -> str:
 def checksum(path: Path) -> str:
     crc = 0
     with open(path, "rb") as file:
-        while chunk := file.read(1 << 22):
+        for chunk in iter(lambda: file.read(1 << 22), b""):
             crc = zlib.crc32(chunk, crc)
     return f"{crc:08x}"
 
@@ -95,32 +108,5 @@ def load(path: str | Path, trust: bool = False) -> Any:
             ) from None
         raise UsageError(f"{path} is damaged, or no checkpoint ({type(error).__name__}).") from None
     if isinstance(content, dict):
-        migrated(content, path)
+        return migrated(content, path)
     return content
-
-
-class Writer:
-    """Runs jobs in their order on a thread. A job's failure is raised by the next `wait` or `check`."""
-
-    def __init__(self, after_each: Callable[[], None]) -> None:
-        self._pool, self._after_each = ThreadPoolExecutor(1), after_each
-        self._job: Future[None] | None = None
-
-    def submit(self, job: Callable[[], None]) -> None:
-        def run(before: Future[None] | None) -> None:
-            if before:
-                before.result()
-            job()
-            self._after_each()
-
-        self._job = self._pool.submit(run, self._job)
-
-    def wait(self) -> None:
-        if job := self._job:
-            job.exception()  # waits; if a signal interrupts that, the job is still there to wait for
-            self._job = None
-            job.result()
-
-    def check(self) -> None:
-        if self._job and self._job.done():
-            self.wait()

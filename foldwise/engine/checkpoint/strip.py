@@ -10,10 +10,15 @@ from foldwise.core.errors import FoldwiseError
 from foldwise.engine.checkpoint import storage
 from foldwise.store.migrations import FORMAT
 
-if __name__ == "__main__":
+
+def main(paths: list[str]) -> None:
     try:
-        for source, target in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
+        for source, target in zip(paths[::2], paths[1::2], strict=True):
             storage.save({"format": FORMAT, "model": storage.load(source)["model"]}, Path(target))
     except FoldwiseError as error:
         print(error, file=sys.stderr)
         sys.exit(error.status)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -14,10 +14,12 @@ _BATCHES_SORTED_TOGETHER = 50
 def epoch_order(cfg: Config, dataset: Any, epoch: int) -> np.ndarray:
     """The rows in the order of training. Each `batch_size` of them are a micro-batch; only the last can be short."""
     rows = np.arange(len(dataset))
+    if len(rows) == 0:
+        raise UsageError("The training dataset has no items.")
     if 0 < cfg.data_sample < len(rows):
         rows = np.sort(generator(cfg.seed, "data_sample").permutation(rows)[: cfg.data_sample])
     rng = generator(cfg.seed, epoch, "order")
-    if cfg.random_sampler_frac and len(rows):
+    if cfg.random_sampler_frac:
         weights = _per_item(dataset, "sample_weights", "random_sampler_frac")[rows]
         if not weights.sum() > 0:
             raise UsageError("dataset.sample_weights are all zero.")
@@ -26,9 +28,7 @@ def epoch_order(cfg: Config, dataset: Any, epoch: int) -> np.ndarray:
         order = rng.permutation(rows)
 
     size = cfg.batch_size
-    whole = len(order) - len(order) % size
-    if not len(order):
-        raise UsageError("The training dataset has no items.")
+    whole = len(order) - len(order) % size  # the items that fill whole batches
     if cfg.drop_last and not whole and not cfg.row_limit:
         raise UsageError(
             f"The training dataset gives {len(order)} items, fewer than batch_size {size}. "
@@ -39,7 +39,9 @@ def epoch_order(cfg: Config, dataset: Any, epoch: int) -> np.ndarray:
         pool = np.arange(whole) // (size * _BATCHES_SORTED_TOGETHER)
         by_length = order[:whole][np.lexsort((lengths[order[:whole]], pool))]
         order[:whole] = rng.permutation(by_length.reshape(-1, size)).ravel()
-    return order[:whole] if cfg.drop_last and whole else order
+    if cfg.drop_last and whole:
+        return order[:whole]
+    return order
 
 
 def _per_item(dataset: Any, name: str, option: str) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Loader workers that use one thread, sit out the signals meant for the run, and never outlive it."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -21,22 +20,19 @@ from foldwise.engine.process.cuda import is_cuda
 _SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _CAN_BLOCK = hasattr(signal, "pthread_sigmask")
 
-if hasattr(os, "register_at_fork"):  # a worker that collected its parent's garbage could free CUDA memory, and abort
-    os.register_at_fork(after_in_child=gc.freeze)
 
-
-def make_loader(cfg: Config, batches: Dataset[Any], tickets: Iterable[Any] | None = None) -> DataLoader[Any]:
-    """A loader whose dataset gives whole batches: for `tickets`, or else as a stream."""
+def make_loader(cfg: Config, batches: Dataset[Any], requests: Iterable[Any] | None = None) -> DataLoader[Any]:
+    """A loader whose dataset gives whole batches: for `requests`, or else as a stream."""
     return DataLoader(
         batches,
         batch_size=None,
-        sampler=tickets,
+        sampler=requests,
         collate_fn=_as_it_is,
         num_workers=cfg.num_workers,
         pin_memory=cfg.pin_memory and is_cuda(cfg.device),
         worker_init_fn=_start_worker,
         # A stream's workers start anew each epoch, and so see its number on cfg.
-        persistent_workers=cfg.num_workers > 0 and tickets is not None,
+        persistent_workers=cfg.num_workers > 0 and requests is not None,
         generator=torch.Generator(),  # else starting it would draw from the global one
     )
 
@@ -54,13 +50,13 @@ def load(loader: DataLoader[Any]) -> Iterator[Any]:
 
 def _start(loader: DataLoader[Any]) -> Iterator[Any]:
     """Workers are born with the signals blocked, so that none can die of one while it starts."""
-    blocking = _CAN_BLOCK and loader.num_workers
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS) if blocking else set()
+    if not (_CAN_BLOCK and loader.num_workers):
+        return iter(loader)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     try:
         return iter(loader)
     finally:
-        if blocking:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _as_it_is(batch: Any) -> Any:
@@ -69,11 +65,12 @@ def _as_it_is(batch: Any) -> Any:
 
 def _start_worker(_: int) -> None:
     scrub_console()
-    remember(getattr(getattr(torch.utils.data.get_worker_info(), "dataset", None), "cfg", None))
+    worker: Any = torch.utils.data.get_worker_info()
+    remember(worker.dataset.cfg)  # a spawned worker starts with no secrets known
     os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1", TOKENIZERS_PARALLELISM="false")
     threadpool_limits(1)
-    if cv2 := sys.modules.get("cv2"):
-        cv2.setNumThreads(0)
+    if "cv2" in sys.modules:
+        sys.modules["cv2"].setNumThreads(0)
 
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)  # Ctrl-C and torchrun signal the whole process group

@@ -1,57 +1,61 @@
-"""A batch as a grid: a column for each item, a row for each image, channel or mask, and small values as captions."""
+"""Find the images and masks in a batch, and turn them into rows of RGB tiles."""
 
-import functools
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor
 
-from foldwise.core.secrets import scrub
+from foldwise.engine.monitor.grid import Tiles, draw_grid
 
-INK, FAINT_INK = "#1a202c", "#5a6575"
-font = functools.cache(ImageFont.load_default)
-_COLUMNS, _TILE, _GAP, _LINE, _LABELS = 8, 128, 6, 14, 130
-_MOST_ITEMS, _MOST_ROWS, _MOST_CHANNELS, _MOST_CAPTIONS, _SMALLEST_SIDE = 32, 12, 3, 4, 5
+_MOST_ITEMS = 32
+_MOST_ROWS = 12
+_MOST_CHANNELS = 3
+_MOST_CAPTIONS = 4
+_SMALLEST_SIDE = 5
 _MASK_NAME = re.compile(r"mask|seg|label|target")
 _IMAGE_NAME = re.compile(r"image|img|pixel|spec|mel|seg")
 _COLOURS = "#000 #e6194b #3cb44b #4363d8 #ffe119 #f58231 #911eb4 #46f0f0 #f032e6 #bcf60c #fabebe #008080 #9a6324"
 _PALETTE = np.array([ImageColor.getrgb(colour) for colour in _COLOURS.split()], np.uint8)
-_IGNORED, _NOT_FINITE = (128, 128, 128), (255, 0, 255)
-
-Tiles = list[np.ndarray]  # one for each item
+_IGNORED = (128, 128, 128)
+_NOT_FINITE = (255, 0, 255)
 
 
 def draw_batch(given: dict[str, Any], returned: dict[str, Any]) -> Image.Image | None:
-    """None for a batch without images. Each value holds a row for each item."""
+    """None for a batch without images. Each value holds a row for each item. Small values become captions."""
     values = {name: value[:_MOST_ITEMS] for name, value in (given | returned).items()}
-    planes = _image_like(values)
-    if not planes.keys() & given.keys():
+    images = _images_among(values)
+    if not images.keys() & given.keys():
         return None
-    rows = dict(list(_rows(planes, outputs=set(returned)))[:_MOST_ROWS])
-    captions = {name: value for name, value in values.items() if np.ndim(value[0]) <= 1}
-    return _grid(rows, dict(list(captions.items())[:_MOST_CAPTIONS]))
+    rows = list(_rows(images, outputs=set(returned)).items())
+    captions = [(name, value) for name, value in values.items() if np.ndim(value[0]) <= 1]
+    return draw_grid(dict(rows[:_MOST_ROWS]), dict(captions[:_MOST_CAPTIONS]))
 
 
-def _image_like(values: dict[str, Any]) -> dict[str, Tiles]:
+def _images_among(values: dict[str, Any]) -> dict[str, Tiles]:
     """The values that are images, each item as (channels, height, width)."""
-    numeric = {
-        name: rows
-        for name, rows in values.items()
-        if all(isinstance(row, np.ndarray) and row.dtype.kind in "biuf" and row.ndim > 1 for row in rows)
-        and "attention" not in name
-    }
-    planes = {name: [_channels_first(row) for row in rows] for name, rows in numeric.items()}
-    planes = {name: rows for name, rows in planes.items() if min(rows[0].shape[1:]) >= _SMALLEST_SIDE}
-    sizes = {rows[0].shape[1:] for name, rows in planes.items() if numeric[name][0].ndim > 2}
+    candidates = {}
+    sizes_with_channels = set()
+    for name, items in values.items():
+        if "attention" in name or not all(map(_is_numeric_plane, items)):
+            continue
+        planes = [_channels_first(item) for item in items]
+        if min(planes[0].shape[1:]) >= _SMALLEST_SIDE:
+            candidates[name] = planes
+            if items[0].ndim > 2:
+                sizes_with_channels.add(planes[0].shape[1:])
 
-    def is_image(name: str) -> bool:  # an item of two dimensions may as well be a sequence of vectors
-        size = planes[name][0].shape[1:]
-        return size in sizes or size[0] == size[1] or bool(_IMAGE_NAME.search(name.lower()))
+    images = {}
+    for name, planes in candidates.items():  # an item of two dimensions may as well be a sequence of vectors
+        _, height, width = planes[0].shape
+        if (height, width) in sizes_with_channels or height == width or _IMAGE_NAME.search(name.lower()):
+            images[name] = planes
+    return images
 
-    return {name: rows for name, rows in planes.items() if is_image(name)}
+
+def _is_numeric_plane(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype.kind in "biuf" and item.ndim > 1
 
 
 def _channels_first(item: np.ndarray) -> np.ndarray:
@@ -60,29 +64,36 @@ def _channels_first(item: np.ndarray) -> np.ndarray:
     return item.reshape(math.prod(item.shape[:-2]), *item.shape[-2:])
 
 
-def _rows(planes: dict[str, Tiles], outputs: set[str]) -> Iterator[tuple[str, Tiles]]:
-    """Rows of RGB tiles, by their labels."""
-    under: Tiles | None = None  # the first image, which masks are laid over
+def _rows(images: dict[str, Tiles], outputs: set[str]) -> dict[str, Tiles]:
+    """By label: the given images, then the given masks, then the outputs. Masks lie over the first image."""
+    masks = {name for name, items in images.items() if _is_mask(name, items[0])}
+    rows: dict[str, Tiles] = {}
+    background: Tiles | None = None
     has_classes = False
-    masks = {name for name, items in planes.items() if _is_mask(name, items[0])}
-    for name, items in sorted(planes.items(), key=lambda pair: (pair[0] in outputs, pair[0] in masks)):
-        channels, is_mask = len(items[0]), name in masks
-        if (is_mask and channels == 1) or (name in outputs and has_classes and channels > 1):
+    for name in sorted(images, key=lambda name: (name in outputs, name in masks)):
+        items = images[name]
+        channels = len(items[0])
+        if name in masks and channels == 1:
             has_classes = True
-            classes = [item[0].astype(int) if channels == 1 else item.argmax(0) for item in items]
-            yield name if channels == 1 else f"{name}\nargmax", _masks(classes, under)
-            continue
-        if channels == 3 and not is_mask:
-            shown = [(name, _shades(items))]
+            rows[name] = _coloured([item[0].astype(int) for item in items], background)
+        elif name in outputs and has_classes and channels > 1:
+            rows[f"{name}\nargmax"] = _coloured([item.argmax(0) for item in items], background)
         else:
-            chosen = np.unique(np.linspace(0, channels - 1, _MOST_CHANNELS).round().astype(int))
-            shown = [
-                (name + (f"\nchannel {k} of {channels}" if channels > 1 else ""), _shades(_channel(items, k)))
-                for k in chosen
-            ]
-        for label, (tiles, low, high) in shown:
-            under = under or tiles
-            yield f"{label}\n{low:.3g} to {high:.3g}", tiles
+            for label, planes in _planes_to_show(name, items, as_rgb=channels == 3 and name not in masks).items():
+                tiles, low, high = _shaded(planes)
+                rows[f"{label}\n{low:.3g} to {high:.3g}"] = tiles
+                background = background or tiles
+    return rows
+
+
+def _planes_to_show(name: str, items: Tiles, as_rgb: bool) -> dict[str, Tiles]:
+    channels = len(items[0])
+    if as_rgb:
+        return {name: items}
+    if channels == 1:
+        return {name: _channel(items, 0)}
+    chosen = np.unique(np.linspace(0, channels - 1, _MOST_CHANNELS).round().astype(int))
+    return {f"{name}\nchannel {number} of {channels}": _channel(items, number) for number in chosen}
 
 
 def _channel(items: Tiles, number: int) -> Tiles:
@@ -95,10 +106,12 @@ def _is_mask(name: str, item: np.ndarray) -> bool:
     return bool(_MASK_NAME.search(name.lower())) and bool((item == np.round(item)).all())
 
 
-def _shades(items: Tiles) -> tuple[Tiles, float, float]:
-    """One scale for all items, so that differences in brightness show."""
-    finite = [known for item in items if (known := item[np.isfinite(item)]).size] or [np.zeros(1)]
-    low, high = float(min(x.min() for x in finite)), float(max(x.max() for x in finite))
+def _shaded(items: Tiles) -> tuple[Tiles, float, float]:
+    """The tiles, and their range. It is one for all items, so that differences in brightness show."""
+    finite = np.concatenate([item[np.isfinite(item)] for item in items])
+    low = high = 0.0
+    if finite.size:
+        low, high = float(finite.min()), float(finite.max())
     tiles = []
     for item in items:
         scaled = np.nan_to_num((item.astype(np.float32) - low) / ((high - low) or 1), posinf=0, neginf=0)
@@ -108,56 +121,12 @@ def _shades(items: Tiles) -> tuple[Tiles, float, float]:
     return tiles, low, high
 
 
-def _masks(classes: Tiles, under: Tiles | None) -> Tiles:
+def _coloured(classes: Tiles, background: Tiles | None) -> Tiles:
     tiles = []
     for number, mask in enumerate(classes):
         tile = _PALETTE[np.where(mask > 0, (mask - 1) % (len(_PALETTE) - 1) + 1, 0)]
         tile[mask < 0] = _IGNORED
-        if under and under[number].shape == tile.shape:
-            tile = (0.45 * under[number] + 0.55 * tile).astype(np.uint8)
+        if background and background[number].shape == tile.shape:
+            tile = (0.45 * background[number] + 0.55 * tile).astype(np.uint8)
         tiles.append(tile)
     return tiles
-
-
-def _grid(rows: dict[str, Tiles], captions: dict[str, Any]) -> Image.Image:
-    first = next(iter(rows.values()))
-    items = min(len(first), _COLUMNS * max(1, 4 // len(rows)))
-    height = round(min(_TILE, max(3 * _LINE, _TILE * first[0].shape[0] / first[0].shape[1])))
-    band = len(rows) * (height + _GAP) + len(captions) * _LINE + 2 * _GAP
-    size = (_LABELS + min(items, _COLUMNS) * (_TILE + _GAP), _GAP + math.ceil(items / _COLUMNS) * band)
-    picture = Image.new("RGB", size, "white")
-    pen = ImageDraw.Draw(picture)
-
-    def write(left: int, top: int, text: str, colour: str) -> None:
-        for number, line in enumerate(scrub(text).splitlines()):
-            shorter = (f"{line[:kept]}...{line[-kept:]}" for kept in range(min(20, len(line) // 2), 0, -1))
-            fitting = (words for words in (line[:100], *shorter) if font(12).getlength(words) <= _TILE - _GAP)
-            pen.text((left, top + number * _LINE), next(fitting, ""), colour, font(12))
-
-    for item in range(items):
-        column = item % _COLUMNS
-        left, top = _LABELS + column * (_TILE + _GAP), _GAP + item // _COLUMNS * band
-        for label, tiles in rows.items():
-            picture.paste(_fitted(tiles[item], height), (left, top))
-            write(_GAP, top, "" if column else label, FAINT_INK)
-            top += height + _GAP
-        for name, value in captions.items():
-            write(_GAP, top - 3, "" if column else name, FAINT_INK)
-            write(left, top - 3, _caption(value[item]), INK)
-            top += _LINE
-    return picture
-
-
-def _fitted(tile: np.ndarray, height: int) -> Image.Image:
-    scale = min(_TILE / tile.shape[1], height / tile.shape[0])
-    size = (max(1, round(tile.shape[1] * scale)), max(1, round(tile.shape[0] * scale)))
-    how = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BOX
-    return Image.fromarray(np.ascontiguousarray(tile)).resize(size, how)
-
-
-def _caption(value: Any) -> str:
-    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biuf":
-        return " ".join(str(value).split())
-    if value.size > 3:
-        return f"argmax {value.argmax()} ({value.max():.2g})"
-    return " ".join(f"{x:.3g}" if isinstance(x, float) else str(x) for x in value.ravel().tolist())

@@ -1,6 +1,6 @@
 """What the model is given and what it returns: any batch as text, and its images and masks as a picture."""
 
-from collections import Counter
+import statistics
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,8 +10,11 @@ from torch import Tensor
 
 from foldwise.config.options import Config
 from foldwise.core.console import warn_if_not_saved
+from foldwise.engine.process.context import context
 
-_ITEMS_AS_TEXT, _LONGEST_TEXT, _VALUES_SHOWN = 16, 1000, 24
+_ITEMS_AS_TEXT = 16
+_LONGEST_TEXT = 1000
+_VALUES_SHOWN = 24
 
 
 def save_first_batch(batch: Any, cfg: Config, dataset: Any = None) -> None:
@@ -21,34 +24,44 @@ def save_first_batch(batch: Any, cfg: Config, dataset: Any = None) -> None:
 
 def save_first_batch_preds(batch: Any, output: Any, cfg: Config, dataset: Any = None) -> None:
     """Log a batch beside the model's output for it."""
-    _save(cfg, f"first_batch_preds_{cfg.curr_stage}", batch, output, dataset)
+    _save(cfg, f"first_batch_preds_{context.position.stage}", batch, output, dataset)
 
 
 def _save(cfg: Config, key: str, batch: Any, output: Any, dataset: Any) -> None:
-    if cfg.rank:
+    if cfg.rank > 0:
         return
     with warn_if_not_saved(key):
         from foldwise.engine.monitor.batch_picture import draw_batch
 
-        given, returned = dict(_leaves(batch, "")), dict(_leaves(output, "output"))
-        lengths = Counter(len(value) for value in given.values() if _has_rows(value))
-        items = lengths.most_common(1)[0][0] if lengths else 0
+        given = dict(_leaves(batch, ""))
+        returned = dict(_leaves(output, "output"))
+        items = _count_items(given)
         tokenizer = getattr(dataset, "tokenizer", None) or getattr(cfg, "tokenizer", None)
-        text = _as_text(given | returned, items, tokenizer if hasattr(tokenizer, "decode") else None)
-        cfg.neptune_run[f"{key}_text"].save(".txt", lambda path: path.write_text(text, "utf-8", "replace"))
-        if picture := draw_batch(*(_by_item(values, items) for values in (given, returned))):
-            cfg.neptune_run[key].upload(picture)
+        text = _as_text(given | returned, items, tokenizer)
+        context.log[f"{key}_text"].save(".txt", lambda path: path.write_text(text, "utf-8", "replace"))
+        picture = draw_batch(_by_item(given, items), _by_item(returned, items))
+        if picture:
+            context.log[key].upload(picture)
+
+
+def _count_items(values: dict[str, Any]) -> int:
+    """The commonest length among a batch's parts."""
+    lengths = [len(value) for value in values.values() if _has_rows(value)]
+    return statistics.mode(lengths or [0])
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     """A nested batch's parts by dotted names, with tensors as arrays. A list of like things is one part."""
     if isinstance(value, list | tuple) and not _is_one_per_item(value, name):
-        value = dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+        keys = getattr(value, "_fields", range(len(value)))
+        value = dict(zip(keys, value, strict=True))
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _leaves(item, f"{name}.{key}".lstrip("."))
+    elif isinstance(value, list | tuple):
+        yield name, [_array(item) for item in value]
     elif value is not None:
-        yield name or "batch", [*map(_array, value)] if isinstance(value, list | tuple) else _array(value)
+        yield name or "batch", _array(value)
 
 
 def _is_one_per_item(values: list[Any] | tuple[Any, ...], name: str) -> bool:
@@ -60,7 +73,9 @@ def _array(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
     value = value.detach().cpu().to_dense()
-    return (value.float() if value.dtype in (torch.bfloat16, torch.float16) else value).numpy()
+    if value.dtype in (torch.bfloat16, torch.float16):
+        value = value.float()
+    return value.numpy()
 
 
 def _has_rows(value: Any) -> bool:
@@ -72,14 +87,15 @@ def _by_item(values: dict[str, Any], items: int) -> dict[str, Any]:
 
 
 def _as_text(values: dict[str, Any], items: int, tokenizer: Any) -> str:
-    width, by_item = max(map(len, values), default=0), _by_item(values, items)
+    width = max(map(len, values), default=0)
+    by_item = _by_item(values, items)
     lines = [f"A batch of {items} items", ""]
     lines += [f"{name:{width}}  {_summary(value)}" for name, value in values.items()]
     for item in range(min(items, _ITEMS_AS_TEXT)):
         lines += ["", f"item {item}"]
         for name, value in by_item.items():
             row = value[item]
-            if tokenizer and "input_ids" in name and np.ndim(row) == 1:
+            if hasattr(tokenizer, "decode") and "input_ids" in name and np.ndim(row) == 1:
                 row = tokenizer.decode([token for token in np.asarray(row).tolist() if token >= 0])
             lines.append(f"  {name:{width}}  {_short(row)}")
     return "\n".join(lines) + "\n"
@@ -87,7 +103,9 @@ def _as_text(values: dict[str, Any], items: int, tokenizer: Any) -> str:
 
 def _summary(value: Any) -> str:
     if isinstance(value, list):
-        return f"list of {len(value)} {type(value[0]).__name__ if value else 'items'}"
+        if not value:
+            return "empty list"
+        return f"list of {len(value)} {type(value[0]).__name__}"
     if not isinstance(value, np.ndarray) or value.ndim == 0:
         return _short(value)
     words = f"{value.dtype} {list(value.shape)}"
@@ -104,7 +122,17 @@ def _short(value: Any) -> str:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         if value.ndim > 1 and value.size > _VALUES_SHOWN:
             return _summary(value)
-        shown = [f"{x:.4g}" if isinstance(x, float) else str(x) for x in value.ravel()[:_VALUES_SHOWN].tolist()]
-        return " ".join(shown) + (f" ... ({value.size} values)" if value.size > _VALUES_SHOWN else "")
+        words = " ".join(map(_number, value.ravel()[:_VALUES_SHOWN].tolist()))
+        if value.size > _VALUES_SHOWN:
+            words += f" ... ({value.size} values)"
+        return words
     text = " ".join(str(value).splitlines())
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]} ... ({len(text)} characters)"
+    if len(text) > _LONGEST_TEXT:
+        return f"{text[:_LONGEST_TEXT]} ... ({len(text)} characters)"
+    return text
+
+
+def _number(value: float) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return str(value)

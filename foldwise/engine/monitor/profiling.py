@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from foldwise.config.options import Config
 from foldwise.core.console import say, warn_if_not_saved
 from foldwise.core.files import atomic
 from foldwise.store.run_folder import RunFolder
@@ -13,12 +12,12 @@ _WARM_UP_STEPS = 5
 
 
 class Profiler:
-    def __init__(self, cfg: Config, steps_done: int, total_steps: int | None) -> None:
-        self._path = RunFolder(cfg.run_dir, cfg.seed).file("profile", ".json")
+    def __init__(self, folder: RunFolder, steps: int, steps_done: int, total_steps: int | None) -> None:
+        self._path = folder.file("profile", ".json")
         self._first = steps_done + _WARM_UP_STEPS
         if total_steps:
-            self._first = max(steps_done, min(self._first, total_steps - cfg.profile_steps))
-        self._last = self._first + cfg.profile_steps
+            self._first = max(steps_done, min(self._first, total_steps - steps))
+        self._last = self._first + steps
         self._profile: Any = None
 
     def between_steps(self, steps_done: int, ending: bool) -> None:

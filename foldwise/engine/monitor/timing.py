@@ -6,13 +6,15 @@ from time import perf_counter
 
 from foldwise.config.options import Config
 from foldwise.core.console import say
+from foldwise.core.machine import cores_for_each
 from foldwise.engine.process.cuda import GpuSamples, is_cuda
 from foldwise.engine.process.memory import peak_megabytes
 from foldwise.store.log import PHASES
 
 _COMPUTE = ("forward", "backward", "update")
 _STEPS_BETWEEN_SAMPLES = 17  # a prime, so that it keeps in step with nothing
-_LOADER_SHARE, _LOADER_SECONDS = 0.3, 5.0
+_LOADER_SHARE = 0.3  # a loader is slow if training waits for this share of the time,
+_LOADER_SECONDS = 5.0  # and at least so long
 
 
 class Stopwatch:
@@ -20,13 +22,18 @@ class Stopwatch:
 
     def __init__(self, cfg: Config) -> None:
         self._cfg = cfg
-        self._gpu = GpuSamples(cfg.device, _COMPUTE) if is_cuda(cfg.device) and cfg.rank == 0 else None
-        self._steps, self._loader_named, self._warm_up = 0, False, 0.0
+        self._gpu = None
+        if is_cuda(cfg.device) and cfg.rank == 0:
+            self._gpu = GpuSamples(cfg.device, _COMPUTE)
+        self._steps = 0
+        self._loader_named = False
         self._last = perf_counter()
         self.restart()
 
     def restart(self) -> None:
-        self._seconds, self._samples, self._warm_up = dict.fromkeys(PHASES, 0.0), 0, 0.0
+        self._seconds = dict.fromkeys(PHASES, 0.0)
+        self._samples = 0
+        self._warm_up = 0.0
         if self._gpu:
             self._gpu.restart()
 
@@ -53,39 +60,44 @@ class Stopwatch:
                 self._gpu.sample()
 
     def name_a_slow_loader(self) -> None:
-        cfg, waited = self._cfg, self._seconds["data"] - self._warm_up
-        if cfg.rank or self._loader_named or waited < _LOADER_SECONDS:
+        cfg = self._cfg
+        waited = self._seconds["data"] - self._warm_up
+        if cfg.rank > 0 or self._loader_named or waited < _LOADER_SECONDS:
             return
         share = waited / (waited + sum(self._seconds[phase] for phase in _COMPUTE))
-        if share >= _LOADER_SHARE:
-            self._loader_named = True
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            cores = max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-            advice = (
-                f"Raise num_workers from {cfg.num_workers} towards {cores}, the cores that each process has."
-                if cfg.num_workers < cores
-                else f"num_workers ({cfg.num_workers}) uses every core, so make the dataset's items cheaper to load."
-            )
-            say(f"The loader is the bottleneck: training waits for data {share:.0%} of the time. {advice}")
+        if share < _LOADER_SHARE:
+            return
+        self._loader_named = True
+        cores = cores_for_each(int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        if cfg.num_workers < cores:
+            advice = f"Raise num_workers from {cfg.num_workers} towards {cores}, the cores that each process has."
+        else:
+            advice = f"num_workers ({cfg.num_workers}) uses every core, so make the dataset's items cheaper to load."
+        say(f"The loader is the bottleneck: training waits for data {share:.0%} of the time. {advice}")
 
-    def figures(self) -> dict[str, float]:
-        """Since the restart: each phase's seconds and the pace. Memory peaks are those of the whole process."""
-        figures = dict(self._seconds)
-        training = sum(figures[phase] for phase in ("data", *_COMPUTE))
-        figures |= {"samples": self._samples, "samples_per_second": self._samples / max(training, 1e-9)}
-        if peak := peak_megabytes():
-            figures["peak_memory_mb"] = peak
-        return figures | (self._gpu.figures(figures) if self._gpu else {})
+    def totals(self) -> dict[str, float]:
+        """Since the restart: each phase's seconds and the throughput. Memory peaks are those of the whole process."""
+        totals = dict(self._seconds)
+        training = sum(totals[phase] for phase in ("data", *_COMPUTE))
+        totals["samples"] = self._samples
+        totals["samples_per_second"] = self._samples / max(training, 1e-9)
+        peak = peak_megabytes()
+        if peak:
+            totals["peak_memory_mb"] = peak
+        if self._gpu:
+            totals |= self._gpu.totals(self._seconds)
+        return totals
 
 
-def in_words(figures: Mapping[str, float]) -> str:
-    total = max(sum(figures[phase] for phase in PHASES), 1e-9)
-    words = [", ".join(f"{phase} {figures[phase] / total:.0%}" for phase in PHASES)]
-    facts = {
+def in_words(totals: Mapping[str, float]) -> str:
+    seconds = max(sum(totals[phase] for phase in PHASES), 1e-9)
+    words = [", ".join(f"{phase} {totals[phase] / seconds:.0%}" for phase in PHASES)]
+    forms = {
         "samples_per_second": "{:,.1f} samples/s",
         "trainable_parameters": "{:,} trainable parameters",
         "peak_memory_mb": "peak memory {:,.0f} MB",
         "peak_gpu_memory_mb": "on the GPU {:,.0f} MB",
         "gpu_utilisation": "GPU utilisation {:.0f}%",
     }
-    return "; ".join(words + [form.format(figures[key]) for key, form in facts.items() if key in figures])
+    words += [form.format(totals[name]) for name, form in forms.items() if name in totals]
+    return "; ".join(words)

@@ -12,7 +12,7 @@ from torch import Tensor
 from foldwise.config.options import Config
 from foldwise.core.console import say
 from foldwise.core.errors import UsageError
-from foldwise.engine.process.nested import map_leaves
+from foldwise.engine.process.nested import map_tensors
 
 _SECONDS_BETWEEN_UTILISATIONS = 2
 
@@ -21,10 +21,12 @@ def is_cuda(device: str | torch.device) -> bool:
     return str(device).startswith("cuda")
 
 
-def claim(cfg: Config) -> str | None:
-    """Set this rank's GPU up and name it, if there is one."""
-    if cfg.gpu < 0 or not torch.cuda.is_available():
-        return None
+def is_available() -> bool:
+    return torch.cuda.is_available()
+
+
+def set_up_gpu(cfg: Config) -> str:
+    """Make this rank's GPU the current one, and return its name."""
     index = cfg.gpu + cfg.local_rank
     if index >= torch.cuda.device_count():
         raise UsageError(
@@ -40,11 +42,13 @@ def claim(cfg: Config) -> str | None:
 
 
 def half_precision() -> torch.dtype:
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return torch.float16
 
 
-def empty_cache_if_due(cfg: Config, step: int) -> None:
-    if cfg.empty_cache_steps and step % cfg.empty_cache_steps == 0:
+def empty_cache_if_due(cfg: Config, steps_done: int) -> None:
+    if cfg.empty_cache_steps and steps_done % cfg.empty_cache_steps == 0:
         torch.cuda.empty_cache()
 
 
@@ -65,13 +69,17 @@ class Upload:
         self._device = device
         self._copies: list[Tensor] = []
         with torch.cuda.stream(_copy_stream(device)):
-            self._batch = map_leaves(self._start, batch)
-        self._arrived = _copy_stream(device).record_event() if self._copies else None
+            self._batch = map_tensors(self._start_copy, batch)
+        self._arrived = None
+        if self._copies:
+            self._arrived = _copy_stream(device).record_event()
 
-    def _start(self, leaf: Any) -> Any:
-        if isinstance(leaf, Tensor) and leaf.is_cpu and leaf.layout == torch.strided and not leaf.is_nested:
-            self._copies.append(leaf := leaf.to(self._device, non_blocking=True))
-        return leaf
+    def _start_copy(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested:
+            return tensor
+        copy = tensor.to(self._device, non_blocking=True)
+        self._copies.append(copy)
+        return copy
 
     def finish(self) -> Any:
         """The batch, for kernels that are launched from now on."""
@@ -84,7 +92,7 @@ class Upload:
 
 
 def back_on_cpu(batch: Any) -> Any:
-    return map_leaves(lambda leaf: leaf.cpu() if isinstance(leaf, Tensor) else leaf, batch)
+    return map_tensors(Tensor.cpu, batch)
 
 
 class GpuSamples:
@@ -94,7 +102,9 @@ class GpuSamples:
     """
 
     def __init__(self, device: str, phases: tuple[str, ...]) -> None:
-        self._device, self._phases, self._recording = device, phases, False
+        self._device = device
+        self._phases = phases
+        self._recording = False
         self._events: list[tuple[str, Any]] = []
         self._utilisation_due = perf_counter() + _SECONDS_BETWEEN_UTILISATIONS
 
@@ -104,7 +114,8 @@ class GpuSamples:
 
     def sample(self) -> None:
         self._collect()
-        self._events, self._recording = [], True
+        self._events = []
+        self._recording = True
         self.lap("data")
         if perf_counter() >= self._utilisation_due:
             try:
@@ -128,12 +139,13 @@ class GpuSamples:
                     self._milliseconds[phase] += start.elapsed_time(end)
             self._events = []
 
-    def figures(self, seconds: Mapping[str, float]) -> dict[str, float]:
+    def totals(self, seconds: Mapping[str, float]) -> dict[str, float]:
         self._collect()
-        figures = {"peak_gpu_memory_mb": torch.cuda.max_memory_allocated(self._device) / 2**20}
+        totals = {"peak_gpu_memory_mb": torch.cuda.max_memory_allocated(self._device) / 2**20}
         if self._utilisations:
-            figures["gpu_utilisation"] = sum(self._utilisations) / len(self._utilisations)
-        if sampled := sum(self._milliseconds.values()):
+            totals["gpu_utilisation"] = sum(self._utilisations) / len(self._utilisations)
+        sampled = sum(self._milliseconds.values())
+        if sampled:
             total = sum(seconds[phase] for phase in self._phases)
-            figures |= {phase: total * part / sampled for phase, part in self._milliseconds.items()}
-        return figures
+            totals |= {phase: total * part / sampled for phase, part in self._milliseconds.items()}
+        return totals

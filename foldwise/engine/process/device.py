@@ -1,4 +1,4 @@
-"""This process's rank, device, threads and precision."""
+"""This process's device, threads and precision."""
 
 import os
 from contextlib import AbstractContextManager, nullcontext
@@ -7,65 +7,42 @@ from typing import Any
 
 import torch
 
-from foldwise.config import prepare
-from foldwise.config.loading import derive_accumulation
 from foldwise.config.options import Config
 from foldwise.core.console import say
-from foldwise.core.errors import UsageError
-from foldwise.engine.parallel import ranks
-from foldwise.engine.process import cuda, ending, memory
+from foldwise.core.machine import cores_for_each
+from foldwise.engine.process import cuda
 from foldwise.engine.process.nested import map_leaves
-from foldwise.engine.process.seeding import set_seed
-from foldwise.engine.step.optimizers import check_optimizer
+
+_AMP_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def init_device(cfg: Config) -> None:
-    """Join the other ranks, if torchrun started any, and put rank, device and precision on `cfg`."""
-    cfg.rank, cfg.local_rank = ranks.own_rank(), int(os.environ.get("LOCAL_RANK", 0))
-    cfg.world_size = int(os.environ.get("WORLD_SIZE", 1))
-    cfg.distributed = cfg.world_size > 1
-    derive_accumulation(cfg)
-    check_optimizer(cfg)
-    cfg.device = _pick_device(cfg)
-    cfg.autocast_dtype = _autocast_dtype(cfg)
-    cfg.mixed_precision = cfg.autocast_dtype is not None
-    if cfg.deterministic and not torch.are_deterministic_algorithms_enabled():
-        torch.use_deterministic_algorithms(True, warn_only=True)  # existing configs set it, whatever their models use
-    if cfg.device == "cpu":
-        memory.keep_what_is_freed()
-    if cfg.syncbn and cfg.distributed and cfg.device == "cpu":
-        raise UsageError("syncbn needs GPUs: torch has no SyncBatchNorm on a CPU. Give --syncbn False.")
-    if cfg.device == "cpu" and cfg.distributed and _torchrun_chose_one_thread():
-        cores = len(os.sched_getaffinity(0))
-        torch.set_num_threads(max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", cfg.world_size))))
-    if cfg.distributed:
-        ranks.join("gloo" if cfg.device == "cpu" else "nccl", cfg.dist_timeout, ending.end_with_peer)
-
-
-def prepare_data(cfg: Config) -> None:
-    """Make missing data on one process. The other ranks wait, however long it takes."""
-    for turn in (cfg.rank == 0, cfg.rank != 0 and cfg.local_rank == 0):  # then machines with a disk of their own
-        if turn:
-            set_seed(0)
-            prepare.prepare_data(cfg)
-        ranks.barrier()
-    set_seed(0)  # the run's seed is not known yet, and all ranks must read the same rows
-
-
-def _pick_device(cfg: Config) -> str:
-    if gpu := cuda.claim(cfg):
-        return gpu
+def pick_device(cfg: Config) -> str:
+    if cfg.gpu < 0:
+        return "cpu"
+    if cuda.is_available():
+        return cuda.set_up_gpu(cfg)
     if cfg.gpu > 0:
         say(f"gpu is {cfg.gpu}, but there is no CUDA device here.")
-    return "mps" if cfg.gpu >= 0 and not cfg.distributed and torch.backends.mps.is_available() else "cpu"
+    if torch.backends.mps.is_available() and not cfg.distributed:
+        return "mps"
+    return "cpu"
 
 
-def _autocast_dtype(cfg: Config) -> torch.dtype | None:
+def pick_autocast_dtype(cfg: Config) -> torch.dtype | None:
     if not cfg.mixed_precision:
         return None
     if cfg.amp_dtype != "auto":
-        return torch.bfloat16 if cfg.amp_dtype == "bf16" else torch.float16
-    return cuda.half_precision() if cuda.is_cuda(cfg.device) else None
+        return _AMP_DTYPES[cfg.amp_dtype]
+    if cuda.is_cuda(cfg.device):
+        return cuda.half_precision()
+    return None
+
+
+def share_cores(cfg: Config) -> None:
+    """Give each rank on a CPU its share of the cores, unless the user has set OMP_NUM_THREADS."""
+    if _torchrun_chose_one_thread():
+        ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", cfg.world_size))
+        torch.set_num_threads(cores_for_each(ranks_here))
 
 
 def _torchrun_chose_one_thread() -> bool:
@@ -83,7 +60,9 @@ def device_type(cfg: Config) -> str:
 
 def autocast(cfg: Config) -> AbstractContextManager[Any]:
     """A block for one forward pass. A block caches its casts, which go stale when weights change in place."""
-    return torch.autocast(device_type(cfg), cfg.autocast_dtype) if cfg.mixed_precision else nullcontext()
+    if not cfg.mixed_precision:
+        return nullcontext()
+    return torch.autocast(device_type(cfg), cfg.autocast_dtype)
 
 
 def grad_scaler(cfg: Config) -> torch.amp.GradScaler:
@@ -108,4 +87,10 @@ def batch_to_device(batch: Any, device: str | torch.device) -> Any:
         return batch
     if cuda.is_cuda(device):
         batch = cuda.Upload(batch, str(device)).finish()
-    return map_leaves(lambda leaf: leaf.to(device) if hasattr(leaf, "to") else leaf, batch)
+
+    def move(leaf: Any) -> Any:
+        if hasattr(leaf, "to"):
+            return leaf.to(device)
+        return leaf
+
+    return map_leaves(move, batch)

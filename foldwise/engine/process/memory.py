@@ -1,33 +1,49 @@
 """This process's memory: its peak, and when glibc's allocator gives it back. Other allocators are left alone."""
 
 import ctypes
+import functools
 import os
 import platform
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_GLIBC = ctypes.CDLL(None) if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_USERS_OWN_TUNING = ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES")
+
+
+@functools.cache
+def _glibc() -> ctypes.CDLL | None:
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        return ctypes.CDLL(None)
+    return None
 
 
 def keep_what_is_freed() -> None:
     """Or a step on a CPU returns its activations' pages, and the next one spends a tenth of its time getting them."""
-    if _GLIBC and not os.environ.keys() & {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES"}:
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 1 << 25)  # the highest that it takes
+    glibc = _glibc()
+    if glibc and not any(name in os.environ for name in _USERS_OWN_TUNING):
+        glibc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        glibc.mallopt(_M_MMAP_THRESHOLD, 1 << 25)  # the highest that it takes
 
 
 def give_back() -> None:
-    if _GLIBC:
-        _GLIBC.malloc_trim(0)
+    glibc = _glibc()
+    if glibc:
+        glibc.malloc_trim(0)
 
 
 def peak_megabytes() -> float | None:
-    with suppress(OSError, IndexError):  # on Linux, getrusage would count the peak of whatever started this process
-        return int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0]) / 1024
-    with suppress(ImportError):  # Windows has no such module
-        import resource
+    with suppress(OSError):  # on Linux, getrusage would count the peak of whatever started this process
+        for line in Path("/proc/self/status").read_bytes().splitlines():
+            if line.startswith(b"VmHWM:"):
+                return int(line.split()[1]) / 1024
+    if sys.platform == "win32":
+        return None
+    import resource
 
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 1024)
-    return None
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if sys.platform == "darwin":  # counts bytes, and not kilobytes
+        return peak / 2**20
+    return peak / 1024

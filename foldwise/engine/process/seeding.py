@@ -14,6 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 
+SeedKey = tuple[Any, ...]
+_MOST_MEMBERS_SEARCHED = 100  # more than that is data, and no pipeline
+
 
 def set_seed(seed: int = 1234) -> None:
     """Seed Python, numpy and torch."""
@@ -22,7 +25,7 @@ def set_seed(seed: int = 1234) -> None:
     torch.manual_seed(seed)
 
 
-def _seeds(key: tuple[Any, ...]) -> tuple[int, ...]:
+def _seeds(key: SeedKey) -> tuple[int, ...]:
     # One for each library, since numpy and torch make the same stream from the same seed.
     return struct.unpack("8I", hashlib.blake2s(repr(key).encode()).digest())
 
@@ -31,15 +34,15 @@ def generator(*key: Any) -> np.random.Generator:
     return np.random.default_rng(_seeds(key))
 
 
-def reseed(key: tuple[Any, ...], device: str = "cpu", augmentations: Iterable[Any] = ()) -> None:
+def reseed(key: SeedKey, device: str = "cpu", augmentations: Iterable[Any] = ()) -> None:
     seeds = _seeds(key)
     random.seed(seeds[0])
     np.random.seed(seeds[1])
     torch.default_generator.manual_seed(seeds[2])  # a hundred times quicker than torch.manual_seed
     if device != "cpu":
         torch.get_device_module(device).manual_seed(seeds[3])
-    if cv2 := sys.modules.get("cv2"):
-        cv2.setRNGSeed(seeds[4] >> 1)
+    if "cv2" in sys.modules:
+        sys.modules["cv2"].setRNGSeed(seeds[4] >> 1)
     for position, augmentation in enumerate(augmentations):
         augmentation.set_random_seed((seeds[5] + position) % 2**32)
 
@@ -49,7 +52,15 @@ def own_generators(*owners: Any) -> list[Any]:
     found: dict[int, Any] = {}
     for owner in owners:
         for value in getattr(owner, "__dict__", {}).values():
-            members = list(value.values()) if isinstance(value, dict) and len(value) < 100 else [value]
-            members = list(value[:100]) if isinstance(value, list | tuple) else members
-            found |= {id(member): member for member in members if hasattr(type(member), "set_random_seed")}
+            for member in _members(value):
+                if hasattr(type(member), "set_random_seed"):
+                    found[id(member)] = member
     return list(found.values())
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple):
+        return value[:_MOST_MEMBERS_SEARCHED]
+    if isinstance(value, dict) and len(value) < _MOST_MEMBERS_SEARCHED:
+        return value.values()
+    return [value]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
+from foldwise.engine.process.context import context
 from foldwise.engine.step.buffers import Buffers
 
 _EPSILON = 1e-6
@@ -15,7 +16,9 @@ _EPSILON = 1e-6
 
 class AWP:
     def __init__(self, cfg: Config, net: nn.Module, scaler: torch.amp.GradScaler) -> None:
-        self._cfg, self._scaler, self._buffers = cfg, scaler, Buffers(net)
+        self._cfg = cfg
+        self._scaler = scaler
+        self._buffers = Buffers(net)
         self._weights = [weight for name, weight in net.named_parameters() if cfg.adv_param in name]
         if cfg.awp and not self._weights:
             raise UsageError(f"awp is on, but no parameter has adv_param ({cfg.adv_param!r}) in its name.")
@@ -23,28 +26,35 @@ class AWP:
     @property
     def active(self) -> bool:
         cfg = self._cfg
-        return cfg.awp and (cfg.curr_step if cfg.awp_per_step else cfg.curr_epoch) >= cfg.adv_start_epoch
+        if cfg.awp_per_step:
+            return cfg.awp and context.position.samples >= cfg.adv_start_epoch
+        return cfg.awp and context.position.epoch >= cfg.adv_start_epoch
 
     @contextmanager
     def perturbed(self) -> Iterator[None]:
         """Move the weights up the gradient that they hold; afterwards put them and the buffers back exactly."""
-        moving = [weight for weight in self._weights if weight.grad is not None]
-        weights = [weight.detach() for weight in moving]
-        originals = list(torch._foreach_mul(weights, 1)) if moving else []  # exact copies, in few kernels
+        weights, gradients, originals = [], [], []
+        for weight in self._weights:
+            if weight.grad is not None:
+                weights.append(weight.detach())
+                gradients.append(weight.grad.to_dense())
         self._buffers.remember()
-        if moving:
-            self._move(weights, originals, [w.grad.to_dense() for w in moving if w.grad is not None])
+        if weights:
+            originals = list(torch._foreach_mul(weights, 1))  # exact copies, in few kernels
+            self._move(weights, originals, gradients)
+        del gradients  # the second pass frees them before it makes its own
         try:
             yield
         finally:
-            if moving:
+            if weights:
                 torch._foreach_copy_(weights, originals)
             self._buffers.restore()
 
     def _move(self, weights: list[Tensor], originals: list[Tensor], moves: list[Tensor]) -> None:
         """Needs no more memory: the gradients turn into the moves, and the weights hold the limits meanwhile."""
         scale = self._scaler.scale(torch.ones((), device=moves[0].device))
-        gradient_norms, weight_norms = (torch.stack(torch._foreach_norm(tensors)) for tensors in (moves, weights))
+        gradient_norms = torch.stack(torch._foreach_norm(moves))
+        weight_norms = torch.stack(torch._foreach_norm(weights))
         factors = self._cfg.adv_lr * (weight_norms + _EPSILON) / (gradient_norms + _EPSILON * scale)
         # After a non-finite gradient nothing moves, so the second pass repeats it and the step is skipped.
         factors = torch.where(gradient_norms.isfinite().all(), factors, 0.0)

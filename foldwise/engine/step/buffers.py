@@ -15,7 +15,8 @@ class Buffers:
 
     def replaced(self) -> bool:
         """Whether a module has assigned a new tensor since the last call."""
-        before, self._originals = self._originals, [owner[name] for owner, name in self._places]
+        before = self._originals
+        self._originals = [owner[name] for owner, name in self._places]
         return any(map(operator.is_not, before, self._originals))
 
     def remember(self) -> None:

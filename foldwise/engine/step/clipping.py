@@ -10,19 +10,25 @@ from foldwise.config.options import Config
 
 def calc_grad_norm(parameters: Iterable[Tensor] | Tensor, norm_type: float = 2.0) -> Tensor:
     """The norm of all gradients together."""
-    parameters = [parameters] if isinstance(parameters, Tensor) else parameters
-    gradients = [g.coalesce().values() if g.is_sparse else g for p in parameters if (g := p.grad) is not None]
-    if not gradients:
-        return torch.zeros(())
-    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients, norm_type)), norm_type)
+    if isinstance(parameters, Tensor):
+        parameters = [parameters]
+    values = []
+    for gradient in _gradients(parameters):
+        if gradient.is_sparse:
+            gradient = gradient.coalesce().values()
+        values.append(gradient)
+    return torch.nn.utils.get_total_norm(values, norm_type)
 
 
 def clip_gradients(cfg: Config, parameters: Sequence[Tensor], norm: Tensor) -> Tensor | None:
     """Clip as `clip_mode` says, given the gradient's norm. Returns the norm afterwards, if it is to be logged."""
     if cfg.clip_mode == "norm":
-        two_norm = norm if cfg.grad_norm_type == 2 else calc_grad_norm(parameters)
+        two_norm = norm
+        if cfg.grad_norm_type != 2:
+            two_norm = calc_grad_norm(parameters)
+        # Not clip_grads_with_norm_, which adds 1e-6 to the norm: stored runs would resume to other weights.
         excess = two_norm.div(cfg.clip_grad).clamp_(min=1.0)
-        torch._foreach_div_([g for p in parameters if (g := p.grad) is not None], excess)
+        torch._foreach_div_(_gradients(parameters), excess)
         return norm.div(excess)
     if cfg.clip_mode == "value":
         torch.nn.utils.clip_grad_value_(parameters, cfg.clip_grad)
@@ -30,4 +36,11 @@ def clip_gradients(cfg: Config, parameters: Sequence[Tensor], norm: Tensor) -> T
         from timm.utils import adaptive_clip_grad
 
         adaptive_clip_grad(parameters, cfg.clip_grad)
-    return calc_grad_norm(parameters, cfg.grad_norm_type) if cfg.track_grad_norm else None
+    if not cfg.track_grad_norm:
+        return None
+    return calc_grad_norm(parameters, cfg.grad_norm_type)
+
+
+def _gradients(parameters: Iterable[Tensor]) -> list[Tensor]:
+    gradients = (parameter.grad for parameter in parameters)
+    return [gradient for gradient in gradients if gradient is not None]

@@ -13,35 +13,35 @@ class EMA:
     """With a decay of 0 it is off, and costs nothing."""
 
     def __init__(self, net: nn.Module, decay: float) -> None:
-        self._net, self.decay, self._buffers = net, decay, Buffers(net)
+        self.decay = decay
+        self._net = net
+        self._buffers = Buffers(net)
         self._tensors: dict[str, Tensor] = {}
-        # In float32, since a small share of a difference vanishes in half precision.
-        self._average = {
-            name: tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32), copy=True)
-            if tensor.is_floating_point()
-            else tensor.detach().clone()
-            for name, tensor in self._current().items()
-        }
-        # Counters are copied, and so are masks: the mean of -inf and -inf would come out as NaN.
-        self._averaged = {n for n, mean in self._average.items() if mean.is_floating_point() and mean.isfinite().all()}
-
-    def _current(self) -> dict[str, Tensor]:
-        if self.decay and (self._buffers.replaced() or not self._tensors):  # a state dict is too slow for each step
-            saved = self._net.state_dict(keep_vars=True)
-            once = {id(tensor): name for name, tensor in saved.items() if isinstance(tensor, Tensor)}  # tied weights
-            self._tensors = {name: saved[name] for name in once.values()}
-        return self._tensors
+        self._average: dict[str, Tensor] = {}
+        self._averaged: list[str] = []
+        self._copied: list[str] = []  # counters, and masks: the mean of -inf and -inf would come out as NaN
+        for name, tensor in self._current().items():
+            dtype = tensor.dtype
+            if tensor.is_floating_point():
+                dtype = torch.promote_types(dtype, torch.float32)  # in half precision, a small share would vanish
+            self._average[name] = tensor.detach().to(dtype, copy=True)
+            if tensor.is_floating_point() and tensor.isfinite().all():
+                self._averaged.append(name)
+            else:
+                self._copied.append(name)
 
     def update(self) -> None:
         if not self.decay:
             return
         with torch.no_grad():
             tensors = self._current()
-            if means := [self._average[name] for name in self._averaged]:
-                now = [tensors[name].to(self._average[name].dtype) for name in self._averaged]
-                torch._foreach_lerp_(means, now, 1 - self.decay)
-            if copied := tensors.keys() - self._averaged:
-                torch._foreach_copy_([self._average[name] for name in copied], [tensors[name] for name in copied])
+            if self._averaged:
+                means = [self._average[name] for name in self._averaged]
+                values = [tensors[name].to(self._average[name].dtype) for name in self._averaged]
+                torch._foreach_lerp_(means, values, 1 - self.decay)
+            if self._copied:
+                copies = [self._average[name] for name in self._copied]
+                torch._foreach_copy_(copies, [tensors[name] for name in self._copied])
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -51,14 +51,10 @@ class EMA:
         try:
             yield
         finally:
-            self._put(raw)
+            self._copy_into_model(raw)
 
     def apply(self) -> None:
-        self._put(self._average)
-
-    def _put(self, values: Mapping[str, Tensor]) -> None:
-        for name, tensor in self._current().items():
-            tensor.detach().copy_(values[name])
+        self._copy_into_model(self._average)
 
     def averaged(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A state dict taken with `keep_vars`, with the averages in place of the weights."""
@@ -68,3 +64,15 @@ class EMA:
     def load(self, averaged: Mapping[str, Tensor]) -> None:
         for name, mean in self._average.items():
             mean.copy_(averaged[name])
+
+    def _current(self) -> dict[str, Tensor]:
+        """The model's tensors, tied ones once. Kept between calls, since a state dict is too slow for each step."""
+        if self.decay and (self._buffers.replaced() or not self._tensors):
+            state = self._net.state_dict(keep_vars=True)
+            name_by_identity = {id(tensor): name for name, tensor in state.items() if isinstance(tensor, Tensor)}
+            self._tensors = {name: state[name] for name in name_by_identity.values()}
+        return self._tensors
+
+    def _copy_into_model(self, values: Mapping[str, Tensor]) -> None:
+        for name, tensor in self._current().items():
+            tensor.detach().copy_(values[name])

@@ -4,19 +4,39 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import InitVar, asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, did_you_mean
+from foldwise.engine.data.fetch import Batch
+from foldwise.engine.process.context import Position, context
 from foldwise.predictions.direction import higher_is_better
+from foldwise.store.identity import score_decides_weights
 from foldwise.store.records import TrainingSummary
 
-if TYPE_CHECKING:
-    from foldwise.engine.step.feed import Step
+
+@dataclass
+class Step:
+    """This rank's share of one optimizer step.
+
+    Every rank has as many batches. One that lacks its own has fillers of 0 items, copies of a real batch of the
+    step, which keep the collectives in line.
+    """
+
+    batches: list[Batch]
+    samples: int  # on all ranks
+    epoch: int
+    position: int  # the epoch's micro-batches that are done after this step
+    ends_epoch: bool
+    starts_epoch: bool = False  # also the first step after a resume
+    number: int = 0  # in the whole run, from 1
+    passes: int = 0  # over its batches so far; AWP makes a second
 
 
 @dataclass
 class Progress:
+    """Its fields are what a checkpoint holds under `progress`."""
+
     config: InitVar[Config]
     step: int = 0  # skipped ones too
     skipped: int = 0
@@ -40,28 +60,42 @@ class Progress:
     def __post_init__(self, config: Config) -> None:
         self._cfg = config
         self._clock = time.monotonic()
+        self.steps_begun = 0  # the number of the latest step that this process began
 
-    def advance(self, step: "Step", figures: Mapping[str, float], applied: bool, scaler: Any) -> None:
+    def begin_epoch(self, epoch: int) -> None:
+        context.move_to(self._cfg, Position(epoch, self.samples))
+
+    def begin_step(self, step: Step) -> None:
+        self.steps_begun = step.number = self.step + 1
+
+    def advance(self, step: Step, metrics: Mapping[str, float], applied: bool, scaler: Any) -> None:
+        if step.epoch != self.epoch:
+            self.loss_sum = self.loss_weight = 0.0
         self.step += 1
         self.samples += step.samples
-        self._cfg.curr_step = self.samples
-        if self.epoch != self._cfg.curr_epoch:
-            self.loss_sum = self.loss_weight = 0.0
-        self.epoch, self.position, self.epoch_ended = self._cfg.curr_epoch, step.position, step.ends_epoch
+        self.epoch = step.epoch
+        self.position = step.position
+        self.epoch_ended = step.ends_epoch
+        context.move_to(self._cfg, Position(self.epoch, self.samples))
+
         if applied:
             self.bad_in_a_row = 0
-            self.loss_sum += figures["loss"] * figures["batch_weight"]
-            self.loss_weight += figures["batch_weight"]
+            self.loss_sum += metrics["loss"] * metrics["batch_weight"]
+            self.loss_weight += metrics["batch_weight"]
         else:
             self.skipped += 1
-            backing_off = scaler.get_scale() > 1 and math.isfinite(figures["loss"])  # fp16 is still finding its scale
-            self.bad_in_a_row += not backing_off
+            finding_the_fp16_scale = scaler.get_scale() > 1 and math.isfinite(metrics["loss"])
+            if not finding_the_fp16_scale:
+                self.bad_in_a_row += 1
         now = time.monotonic()
-        self.seconds, self._clock = self.seconds + now - self._clock, now
+        self.seconds += now - self._clock
+        self._clock = now
 
     @property
     def epoch_loss(self) -> float:
-        return self.loss_sum / self.loss_weight if self.loss_weight else math.nan
+        if not self.loss_weight:
+            return math.nan
+        return self.loss_sum / self.loss_weight
 
     @property
     def stopped_early(self) -> bool:
@@ -71,78 +105,57 @@ class Progress:
     def out_of_steps(self) -> bool:
         if self._cfg.max_steps:
             return self.step >= self._cfg.max_steps
-        return self.epoch + self.epoch_ended >= self._cfg.epochs
+        epochs_done = self.epoch + int(self.epoch_ended)
+        return epochs_done >= self._cfg.epochs
 
     @property
     def done(self) -> bool:
         return self.out_of_steps or self.stopped_early
 
-    def _every(self, epochs: int) -> bool:
-        return self.epoch_ended and epochs > 0 and (self.epoch + 1) % epochs == 0
-
     def due(self, stage: str) -> bool:
         """Whether "val" or "train_val" is to be evaluated now."""
         cfg = self._cfg
-        if self.step == self.evaluated_step or not getattr(cfg, stage):
+        if self.step == self.evaluated_step:
             return False
         if stage == "train_val":
-            return self._every(cfg.eval_train_epochs)
+            return cfg.train_val and self._ends_every(cfg.eval_train_epochs)
         by_steps = cfg.eval_steps > 0 and self.step % cfg.eval_steps == 0
-        return self.out_of_steps or self._every(cfg.eval_epochs) or by_steps
+        return cfg.val and (self.out_of_steps or self._ends_every(cfg.eval_epochs) or by_steps)
 
     @property
     def metric_due(self) -> bool:
         return self.out_of_steps or (self.epoch + 1) % self._cfg.calc_metric_epochs == 0
 
-    def record(self, figures: Mapping[str, float]) -> bool:
-        """Take a validation's figures, and say whether they are the best so far."""
+    def record(self, metrics: Mapping[str, float]) -> bool:
+        """Take a validation's metrics, and say whether they are the best so far."""
         self.evaluated_step = self.step
-        cfg = self._cfg
-        name = self._monitored(figures)
+        name = self._metric_to_monitor(metrics)
         if name is None:
             return False
-        higher = higher_is_better(cfg, name)
-        label = f"{name} ({cfg.metric})" if name == "score" else name
-        if (label, higher) != (self.monitored, self.higher_is_better):  # first, or changed while the run was stopped
-            self.forget_best()
-            self.monitored, self.higher_is_better = label, higher
-        value = figures[name]
+        self._monitor(name)
+        value = metrics[name]
         if math.isfinite(value):
             self.history.append(value)
-            if self.best is None or (value > self.best if higher else value < self.best):
-                self.best, self.best_epoch, self.best_step = value, self.epoch, self.step
+            if self._beats_the_best(value):
+                self.best = value
+                self.best_epoch = self.epoch
+                self.best_step = self.step
                 self.evaluations_since_best = 0
                 return True
         self.evaluations_since_best += 1
         return False
 
-    def _monitored(self, figures: Mapping[str, float]) -> str | None:
-        cfg = self._cfg
-        metric_skipped = cfg.calc_metric and not cfg.simple_eval and not self.metric_due
-        if cfg.monitor:
-            name = cfg.monitor if cfg.monitor in figures else cfg.monitor.removeprefix("val_")
-            if name not in figures and not metric_skipped:
-                known = [f"val_{key}" for key in figures]
-                raise UsageError(
-                    f"monitor is {cfg.monitor}, but the evaluation gives {', '.join(known) or 'no figure'}."
-                    + did_you_mean(cfg.monitor, known)
-                )
-            return name if name in figures else None
-        if "score" in figures:
-            return "score"
-        if metric_skipped or (self.monitored or "").startswith("score"):
-            return None
-        if "loss" not in figures and (cfg.early_stopping or cfg.final_weights == "best"):
-            raise UsageError("early_stopping and final_weights=best need a score or a validation loss.")
-        return "loss" if "loss" in figures else None
-
-    def forget_best(self) -> None:
-        self.best = self.best_epoch = self.best_step = None
-        self.history, self.evaluations_since_best = [], 0
+    def forget_evaluations(self) -> None:
+        """After taking up another run's state. If no step is left, the last one is evaluated again."""
+        self._forget_best()
+        self.evaluated_step = 0 if self.done else self.step
 
     def summary(self) -> TrainingSummary:
         """Training's part of the result file."""
-        best = sorted(self.history, reverse=self.higher_is_better)[: self._cfg.report_best]
+        best_few = sorted(self.history, reverse=self.higher_is_better)[: self._cfg.report_best]
+        mean_of_best = None
+        if best_few:
+            mean_of_best = sum(best_few) / len(best_few)
         return TrainingSummary(
             steps=self.step - self.skipped,
             skipped_steps=self.skipped,
@@ -153,7 +166,7 @@ class Progress:
             best_epoch=self.best_epoch,
             best_step=self.best_step,
             train_seconds=round(self.seconds, 3),
-            mean_of_best=sum(best) / len(best) if best else None,
+            mean_of_best=mean_of_best,
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -162,4 +175,54 @@ class Progress:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state)
         self.bad_in_a_row %= self._cfg.max_bad_steps  # a run that they stopped gets another chance
-        self._cfg.curr_epoch, self._cfg.curr_step = self.epoch, self.samples
+        context.move_to(self._cfg, Position(self.epoch, self.samples))
+
+    def _ends_every(self, epochs: int) -> bool:
+        return self.epoch_ended and epochs > 0 and (self.epoch + 1) % epochs == 0
+
+    def _metric_to_monitor(self, metrics: Mapping[str, float]) -> str | None:
+        """None if this evaluation did not compute it."""
+        cfg = self._cfg
+        metric_skipped = cfg.calc_metric and not cfg.simple_eval and not self.metric_due
+        if cfg.monitor:
+            for name in (cfg.monitor, cfg.monitor.removeprefix("val_")):
+                if name in metrics:
+                    return name
+            if metric_skipped:
+                return None
+            known = [f"val_{key}" for key in metrics]
+            raise UsageError(
+                f"monitor is {cfg.monitor}, but the evaluation gives {', '.join(known) or 'no metric'}."
+                + did_you_mean(cfg.monitor, known)
+            )
+        if "score" in metrics:
+            return "score"
+        if metric_skipped or (self.monitored or "").startswith("score"):
+            return None
+        if "loss" in metrics:
+            return "loss"
+        if score_decides_weights(cfg):
+            raise UsageError("early_stopping and final_weights=best need a score or a validation loss.")
+        return None
+
+    def _monitor(self, name: str) -> None:
+        """Start afresh if this is the first metric, or if it was changed while the run was stopped."""
+        higher = higher_is_better(self._cfg, name)
+        if name == "score":
+            name = f"score ({self._cfg.metric})"
+        if name != self.monitored or higher != self.higher_is_better:
+            self._forget_best()
+            self.monitored = name
+            self.higher_is_better = higher
+
+    def _beats_the_best(self, value: float) -> bool:
+        if self.best is None:
+            return True
+        if self.higher_is_better:
+            return value > self.best
+        return value < self.best
+
+    def _forget_best(self) -> None:
+        self.best = self.best_epoch = self.best_step = None
+        self.history = []
+        self.evaluations_since_best = 0

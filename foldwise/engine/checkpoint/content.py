@@ -1,0 +1,137 @@
+"""What a checkpoint or a resume state holds, and how training takes it up again."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from foldwise.config.options import Config
+from foldwise.core.errors import UsageError
+from foldwise.engine.checkpoint import storage
+from foldwise.engine.checkpoint.weights import load_exactly
+from foldwise.engine.step.ema import EMA
+from foldwise.engine.step.progress import Progress
+from foldwise.store.log import RunLog
+from foldwise.store.migrations import FORMAT
+
+Content = dict[str, Any]
+
+
+class TrainingState:
+    """The model, its average, the progress, the log's place, and any named `parts` that have a `state_dict`.
+
+    `experiment` stands for the settings that decide the weights.
+    """
+
+    def __init__(
+        self,
+        cfg: Config,
+        experiment: str,
+        net: nn.Module,
+        ema: EMA,
+        progress: Progress,
+        log: RunLog,
+        parts: Mapping[str, Any],
+    ) -> None:
+        self._cfg = cfg
+        self._experiment = experiment
+        self._net = net
+        self._ema = ema
+        self._progress = progress
+        self._log = log
+        self._parts = parts
+
+    @property
+    def layout(self) -> list[int]:
+        """How a stream is split: over so many ranks and workers."""
+        return [self._cfg.world_size, max(1, self._cfg.num_workers)]
+
+    def content(self, full: bool) -> Content:
+        """With the live tensors, not copies. Unless `full`, only the weights that are evaluated."""
+        weights = self._net.state_dict(keep_vars=True)
+        content: Content = {"format": FORMAT, "model": weights}
+        if self._ema.decay:
+            content["model"] = self._ema.averaged(weights)
+        if not full:
+            return content
+        if self._ema.decay:
+            content["raw_model"] = weights
+        for name, part in self._parts.items():
+            content[name] = part.state_dict()
+        return content | {
+            "epoch": self._progress.epoch,
+            "progress": self._progress.state_dict(),
+            "log": self._log.state_dict(),
+            "experiment": self._experiment,
+            "batch_size": self._cfg.batch_size,
+            "layout": self.layout,
+        }
+
+    def restore(self, content: Content, path: Path) -> None:
+        """All but the log, which belongs to the run that wrote the state."""
+        progress = self._progress
+        load_exactly(self._net, content.get("raw_model") or content["model"], path)
+        self._ema.load(content["model"])
+        progress.load_state_dict(content["progress"])
+        progress.position = progress.position * content["batch_size"] // self._cfg.batch_size
+
+        settings_changed = content["experiment"] != self._experiment
+        for name, part in self._parts.items():
+            if isinstance(part, torch.optim.Optimizer):
+                _load_optimizer(part, content[name], settings_changed, path)
+            elif isinstance(part, torch.optim.lr_scheduler.LRScheduler) and settings_changed:
+                _wind_forward(part, progress.step - progress.skipped)
+            elif content.get(name):  # a scaler that was off saved nothing
+                part.load_state_dict(content[name])
+
+
+def create_checkpoint(
+    cfg: Config, model: nn.Module, optimizer: Any = None, epoch: int = 0, scheduler: Any = None, scaler: Any = None
+) -> Content:
+    """A checkpoint for `torch.save`, for a moment of your own choosing."""
+    content = {"format": FORMAT, "model": _without_wrappers(model).state_dict()}
+    if not cfg.save_weights_only:
+        content["epoch"] = epoch
+        for name, part in {"optimizer": optimizer, "scheduler": scheduler, "scaler": scaler}.items():
+            if part is not None:
+                content[name] = part.state_dict()
+    return storage.plain(content)
+
+
+def weights_only(content: Content) -> Content:
+    return {"format": content["format"], "model": content["model"]}
+
+
+def _without_wrappers(model: nn.Module) -> nn.Module:
+    if hasattr(model, "_orig_mod"):  # torch.compile's
+        return _without_wrappers(model.get_submodule("_orig_mod"))
+    if isinstance(model, nn.parallel.DistributedDataParallel):
+        return _without_wrappers(model.module)
+    return model
+
+
+def _wind_forward(scheduler: torch.optim.lr_scheduler.LRScheduler, steps: int) -> None:
+    with warnings.catch_warnings(action="ignore"):  # of steps without the optimizer's
+        for _ in range(steps):
+            scheduler.step()
+
+
+def _load_optimizer(optimizer: torch.optim.Optimizer, state: Content, settings_changed: bool, path: Path) -> None:
+    """With other settings than the state's, only the moments are taken: today's learning rates and decays stay."""
+    todays_groups = [dict(group) for group in optimizer.param_groups]
+    try:
+        optimizer.load_state_dict(state)
+    except (ValueError, KeyError) as error:
+        raise UsageError(f"The optimizer no longer fits {path}: {error}.") from None
+    if settings_changed:
+        for group, saved, todays in zip(optimizer.param_groups, state["param_groups"], todays_groups, strict=True):
+            if saved.keys() - todays.keys():
+                raise UsageError(f"The optimizer no longer fits {path}: it is of another kind.")
+            group.update(todays)
+    for parameter, moments in optimizer.state.items():
+        for name, moment in moments.items():  # fused kernels assume the parameter's memory layout
+            if isinstance(moment, torch.Tensor) and moment.ndim == 4 and moment.shape == parameter.shape:
+                moments[name] = torch.empty_like(parameter, dtype=moment.dtype).copy_(moment)

@@ -1,0 +1,51 @@
+"""Where the run stands, and its log: the engine's own state, and the copies of it that plug-ins find on `cfg`.
+
+The engine never reads those copies, so no plug-in disturbs a run by writing to them.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from foldwise.config.options import Config
+from foldwise.store.log import RunLog
+
+
+class Position(NamedTuple):
+    epoch: int = 0
+    samples: int = 0  # that all ranks saw before this step
+    stage: str = "train"
+
+    def copy_to(self, cfg: Config) -> None:
+        cfg.curr_epoch = self.epoch
+        cfg.curr_step = self.samples
+        cfg.curr_stage = self.stage
+
+
+class RunContext:
+    """For the parts that train.py builds from `cfg` alone, such as `AWP` and the evaluation's loaders."""
+
+    def __init__(self) -> None:
+        self.position = Position()
+        self.log = RunLog(None)
+
+    def open(self, cfg: Config, log: RunLog, position: Position) -> None:
+        self.log = log
+        cfg.neptune_run = log
+        self.move_to(cfg, position)
+
+    def move_to(self, cfg: Config, position: Position) -> None:
+        self.position = position
+        position.copy_to(cfg)
+
+    @contextmanager
+    def in_stage(self, cfg: Config, stage: str) -> Iterator[None]:
+        before = self.position.stage
+        self.move_to(cfg, self.position._replace(stage=stage))
+        try:
+            yield
+        finally:
+            self.move_to(cfg, self.position._replace(stage=before))
+
+
+context = RunContext()

@@ -1,0 +1,117 @@
+"""Open a run: settle its seed, lock its folder, plan what is to be done, and tell plug-ins where they are."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from foldwise.config.loading import for_fold
+from foldwise.config.options import Config
+from foldwise.core.errors import UploadIncomplete, UsageError
+from foldwise.engine.process.context import Position, context
+from foldwise.engine.process.lifecycle import process
+from foldwise.engine.process.seeding import set_seed
+from foldwise.engine.run.active import ActiveRun
+from foldwise.engine.run.machines import bring_runs_to_rank_0
+from foldwise.predictions.splits import Tables
+from foldwise.store.identity import score_decides_weights
+from foldwise.store.plan import Action, Wanted
+from foldwise.store.run_folder import RunFolder, fold_folder, seed_of
+from foldwise.store.seeds import lock_a_seed
+from foldwise.store.start import Start, start_run
+
+if TYPE_CHECKING:
+    from foldwise.sync.s3 import Mirror
+
+
+@contextmanager
+def open_run(cfg: Config, tables: Tables) -> Iterator[ActiveRun]:
+    """Settle the seed and hold its folder: a new run, one to resume, or one that is trained already."""
+    stages = tables.to_evaluate(cfg)
+    _check_stages(cfg, stages)
+    bring_runs_to_rank_0(cfg)
+    with ExitStack() as locks:
+        start = mirror = None
+        if cfg.rank == 0:
+            mirror = _open_mirror(cfg)
+            start = _lock_and_start(cfg, mirror, locks)
+        run = ActiveRun(cfg, tables, process.ranks.broadcast(start), mirror)
+        _tell_plugins(cfg, run)
+        process.before_sudden_exit(run.writer.wait)
+        try:
+            if cfg.rank == 0:
+                run.begin()
+            cfg.val = "val" in stages  # only now, so that the saved config has it as it was given
+            process.ranks.barrier()
+            run.folder.path.mkdir(parents=True, exist_ok=True)  # on a machine with a disk of its own
+            set_seed(cfg.seed)
+            yield run
+        except BaseException as error:
+            process.begin_to_unwind()
+            if cfg.rank == 0:
+                run.close_after(error)
+            raise
+        if mirror:
+            mirror.finish()
+
+
+def _check_stages(cfg: Config, stages: Collection[str]) -> None:
+    if cfg.train and score_decides_weights(cfg) and "val" not in stages:
+        raise UsageError("early_stopping and final_weights=best need rows to validate on: give --fold or val_df.")
+    if not cfg.train and not stages:
+        raise UsageError("train is False, and there is nothing to predict: give test_df, val_df or --fold.")
+
+
+def _open_mirror(cfg: Config) -> "Mirror | None":
+    if not cfg.s3_bucket_name:
+        return None
+    from foldwise.sync.s3 import Mirror, Unreachable
+
+    try:
+        return Mirror(cfg, fold_folder(cfg))
+    except Unreachable as outage:
+        if RunFolder(fold_folder(cfg), cfg.seed).finished:
+            message = f"Seed {cfg.seed} has finished, but its upload cannot be completed. {outage}"
+            raise UploadIncomplete(message) from None
+        raise
+
+
+def _lock_and_start(cfg: Config, mirror: "Mirror | None", locks: ExitStack) -> Start:
+    wanted = Wanted.of(cfg)
+    in_bucket = []
+    if mirror and cfg.seed < 0:
+        in_bucket = mirror.runs()
+    folder, lock = lock_a_seed(cfg, wanted, in_bucket)
+    locks.callback(lock.release)
+    if mirror:
+        mirror.fetch(folder)
+    return start_run(cfg, wanted, folder)
+
+
+def _tell_plugins(cfg: Config, run: ActiveRun) -> None:
+    """A run that only predicts shows them what they saw when its weights were validated."""
+    cfg.seed = run.folder.seed
+    cfg.run_dir = run.folder.path
+    cfg.assets_dir = run.folder.assets
+    cfg.label_range = cfg.label_range or run.manifest.overrides.get("label_range") or run.tables.label_range(cfg)
+
+    position = Position()
+    if run.plan.action is Action.PREDICT:
+        if run.manifest.log:  # back to where training ended
+            run.log.load_state_dict(run.manifest.log)
+        trainer = _run_that_trained(run.plan.weights or Path(for_fold(cfg, "pretrained_weights") or ""))
+        if trainer and trainer.assets.is_dir():
+            cfg.assets_dir = trainer.assets
+            cfg.use_assets = True
+        if trainer:
+            manifest = run.manifest if run.has_own_weights else trainer.read_manifest()
+            if manifest and manifest.trained:
+                position = Position(manifest.trained.last_epoch, manifest.trained.samples)
+    context.open(cfg, run.log, position)
+
+
+def _run_that_trained(weights: Path) -> RunFolder | None:
+    seed = seed_of(weights.name)
+    if seed is None:
+        return None
+    return RunFolder(weights.parent, seed)
