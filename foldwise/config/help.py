@@ -20,8 +20,10 @@ def help_text() -> str:
     for group, options in itertools.groupby(OPTIONS.values(), key=lambda declared: declared.group):
         lines.append(f"\n{group}:")
         for declared in options:
-            choices = f" ({', '.join(declared.choices)})" if declared.choices else ""
-            text = f"{declared.help}{choices} [{declared.default}]"
+            text = declared.help
+            if declared.choices:
+                text += f" ({', '.join(declared.choices)})"
+            text += f" [{declared.default}]"
             lines += textwrap.wrap(text, 110, initial_indent=f"  --{declared.name:<27}", subsequent_indent=" " * 31)
     return "\n".join(lines)
 

@@ -33,16 +33,22 @@ class Option:
 
     @property
     def kinds(self) -> tuple[Any, ...]:
-        return get_args(self.kind) if isinstance(self.kind, UnionType) else (self.kind,)
+        if isinstance(self.kind, UnionType):
+            return get_args(self.kind)
+        return (self.kind,)
 
     @property
     def takes(self) -> str:
         """What the option accepts, in words."""
+        if self.choices and get_origin(self.kinds[0]) is list:
+            return "any of " + ", ".join(self.choices)
         if self.choices:
-            return ("any of " if get_origin(self.kinds[0]) is list else "one of ") + ", ".join(self.choices)
+            return "one of " + ", ".join(self.choices)
         words = " or ".join(_describe(kind) for kind in self.kinds if kind is not NoneType)
         if self.minimum is not None:
-            words += f" from {self.minimum}" + ("" if self.maximum is None else f" to {self.maximum}")
+            words += f" from {self.minimum}"
+        if self.maximum is not None:
+            words += f" to {self.maximum}"
         return words
 
     @property
@@ -54,15 +60,15 @@ class Option:
         if hasattr(value, "tolist"):  # numpy and pandas values
             value = value.tolist()
         if self.can_be_off and self.says_off(value):
-            if NoneType in self.kinds:
-                return None
-            return self.kinds[0]() if self.off is None else self.off
+            return self._value_when_off()
         for kind in self.kinds:
             try:
                 return self._convert(value, kind)
             except ValueError:
                 continue
-        hint = did_you_mean(value, self.choices) if isinstance(value, str) else ""
+        hint = ""
+        if isinstance(value, str):
+            hint = did_you_mean(value, self.choices)
         raise UsageError(f"{self.name} takes {self.takes}, not {masked(value, self.name)!r}.{hint}")
 
     def says_off(self, value: Any) -> bool:
@@ -72,6 +78,13 @@ class Option:
             takes_zero = {int, float, bool} & set(self.kinds) and (self.minimum or 0) <= 0
             return value == 0 and not takes_zero
         return value is None or (isinstance(value, str) and not value)
+
+    def _value_when_off(self) -> Any:
+        if NoneType in self.kinds:
+            return None
+        if self.off is not None:
+            return self.off
+        return self.kinds[0]()  # False or 0
 
     def _convert(self, value: Any, kind: Any) -> Any:
         if get_origin(kind) is list:
@@ -86,20 +99,27 @@ class Option:
         elif kind is str and isinstance(value, str | os.PathLike):
             if not self.choices or value in self.choices:
                 return os.fspath(value)
-        elif kind in (int, float) and isinstance(value, numbers.Real) and not isinstance(value, bool):
-            number: Any = value
-            low = -math.inf if self.minimum is None else self.minimum
-            high = math.inf if self.maximum is None else self.maximum
-            finite = abs(number) < math.inf or self.maximum == math.inf
-            if low <= number <= high and finite and (kind is float or number == int(number)):
-                return kind(number)
+        elif kind in (int, float) and self._fits_as_number(value, kind):
+            return kind(value)
         raise ValueError(value)
+
+    def _fits_as_number(self, number: Any, kind: type) -> bool:
+        is_number = isinstance(number, numbers.Real) and not isinstance(number, bool)
+        if not is_number or (kind is int and number % 1 != 0):
+            return False
+        if self.minimum is not None and not number >= self.minimum:
+            return False
+        if self.maximum is not None:
+            return number <= self.maximum
+        return abs(number) < math.inf
 
 
 def _describe(kind: Any) -> str:
     if get_origin(kind) is list:
         return f"a list of {_PLURALS[get_args(kind)[0]]}"
-    return "a dict" if get_origin(kind) is dict else _NAMES[kind]
+    if get_origin(kind) is dict:
+        return "a dict"
+    return _NAMES[kind]
 
 
 def option(default: Any, help: str, affects: Affects = "weights", **limits: Any) -> Any:

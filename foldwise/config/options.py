@@ -1,6 +1,7 @@
 """Every option of the engine. `train.py --help`, the options page and all checks come from these declarations."""
 
 import copy
+import dataclasses
 import math
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ class _Plugins:
         None, "Which way is better. Known for stock metrics and losses, else max.", "score", choices=("max", "min")
     )
     monitor: str | None = option(
-        None, "The figure that picks the best weights: the score if there is one, else val_loss.", "score"
+        None, "The metric that picks the best weights: the score if there is one, else val_loss.", "score"
     )
     prepare: str | None = option(
         None, "Module in data/ whose prepare(cfg) runs once when the file train_df does not exist.", "execution"
@@ -119,7 +120,9 @@ class _Update:
     optim_eps: float | None = option(None, "The optimizer's epsilon.", minimum=0)
     sgd_momentum: float = option(0.9, "Momentum of SGD.", minimum=0, off=0.0)
     sgd_nesterov: bool = option(True, "Nesterov momentum for SGD.")
-    layer_decay: float = option(0.0, "Each backbone layer gets this share of the next's rate.", minimum=0, maximum=1)
+    layer_decay: float = option(
+        0.0, "Each backbone layer gets this share of the next's learning rate.", minimum=0, maximum=1
+    )
     grad_accumulation: int = option(1, "Micro-batches in a step, on each process.", "execution", minimum=1, off=1)
     global_batch_size: int = option(0, "Items in a step on all ranks; sets the accumulation.", "execution", minimum=0)
     clip_grad: float = option(0.0, "Clip gradients at this value.", minimum=0)
@@ -133,7 +136,7 @@ class _Schedule:
 
     schedule: str = option(
         "cosine",
-        "The rate's course after warm-up.",
+        "The learning rate's course after warm-up.",
         choices=("cosine", "linear", "constant", "steplr", "inverse_time"),
         off="constant",
     )
@@ -143,7 +146,7 @@ class _Schedule:
     num_cycles: float = option(0.5, "Cosine waves; 0.5 falls once.", minimum=0)
     epochs_step: float = option(0.0, "steplr: epochs between drops.", minimum=0)
     step_gamma: float = option(0.5, "steplr: the factor of each drop.", minimum=0, maximum=1)
-    lr_decay_rate: float = option(0.0, "inverse_time: the rate is lr / (1 + lr_decay_rate * step).", minimum=0)
+    lr_decay_rate: float = option(0.0, "inverse_time: the learning rate is lr / (1 + lr_decay_rate * step).", minimum=0)
 
 
 class _AWP:
@@ -214,7 +217,8 @@ class _Saving:
     save_minutes: float = option(15.0, "Save one at least this often.", "execution", minimum=0, off=0.0)
     resume: str = option(
         "auto",
-        "auto goes on with the same experiment, always despite differences, and never starts anew.",
+        "With auto, an unfinished run resumes if its settings are the same. With always, it goes on even if they "
+        "differ. With never, its files are moved aside and training starts anew.",
         "execution",
         choices=("auto", "always", "never"),
         off="never",
@@ -305,8 +309,7 @@ def _collect() -> dict[str, Option]:
     options = {}
     for group in Config.__bases__[:-1]:
         for name, kind in group.__annotations__.items():
-            options[name] = declared = getattr(group, name)
-            declared.name, declared.kind, declared.group = name, kind, group.__doc__
+            options[name] = dataclasses.replace(getattr(group, name), name=name, kind=kind, group=group.__doc__)
     return options
 
 
@@ -324,4 +327,6 @@ def as_list(value: Any) -> list[Any]:
     """An option that may be unset, one value or several, as a list."""
     if value is None:
         return []
-    return list(value) if isinstance(value, list | tuple) else [value]
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value]

@@ -6,6 +6,7 @@ They keep their bare names on `sys.path`, so that `spawn` and `forkserver` worke
 import importlib
 import importlib.machinery as machinery
 import importlib.util
+import symtable
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -104,7 +105,10 @@ def is_plugin_module(name: str | None) -> bool:
 
 def module_file(folder: Path, name: str) -> Path | None:
     stem = folder.joinpath(*name.split("."))
-    return next((file for file in (Path(f"{stem}.py"), stem / "__init__.py") if file.is_file()), None)
+    for file in (Path(f"{stem}.py"), stem / "__init__.py"):
+        if file.is_file():
+            return file
+    return None
 
 
 def plugin_file(cfg: Config, kind: str) -> Path | None:
@@ -114,7 +118,8 @@ def plugin_file(cfg: Config, kind: str) -> Path | None:
         return None
     folder = cfg.project_dir / KINDS[kind][0]
     for place in (folder, *search_path(cfg.project_dir), cfg.config_file.parent):
-        if file := module_file(place, name):
+        file = module_file(place, name)
+        if file:
             return file
     hint = did_you_mean(name, (file.stem for file in folder.glob("*.py")))
     raise UsageError(f"{kind} is {name!r}, but there is no {folder.name}/{name}.py.{hint}")
@@ -141,7 +146,9 @@ def import_plugin(cfg: Config, kind: str) -> Any:
 
 def metric_file(cfg: Config) -> Path:
     own = cfg.project_dir / "metrics" / f"{cfg.metric}.py"
-    return own if own.is_file() else cfg.project_dir / "metrics.py"
+    if own.is_file():
+        return own
+    return cfg.project_dir / "metrics.py"
 
 
 def run_file(file: Path) -> ModuleType:
@@ -155,10 +162,20 @@ def run_file(file: Path) -> ModuleType:
 
 
 def submission_writer(cfg: Config) -> Callable[..., Any] | None:
-    """The older `create_submission`, from the postprocess module or a top-level submission.py."""
-    writer = getattr(import_plugin(cfg, "post_process_pipeline"), "create_submission", None)
+    """A `create_submission` of the user's, from the postprocess module or a top-level submission.py."""
+    module = import_plugin(cfg, "post_process_pipeline")
     file = cfg.project_dir / "submission.py"
-    # A script of that name that is meant to be run on its own must not be imported.
-    if writer is None and file.is_file() and b"create_submission" in file.read_bytes():
-        return getattr(import_file("submission", file), "create_submission", None)
-    return writer
+    # A script of that name that is meant to be run on its own must not be imported, so the compiler is asked.
+    if not hasattr(module, "create_submission") and _defines(file, "create_submission"):
+        module = import_file("submission", file)
+    return getattr(module, "create_submission", None)
+
+
+def _defines(file: Path, name: str) -> bool:
+    if not file.is_file():
+        return False
+    try:
+        symbols = symtable.symtable(importlib.util.decode_source(file.read_bytes()), str(file), "exec")
+    except SyntaxError as error:
+        raise UsageError(f"{file} is no valid Python, so it may or may not define {name}: {error}.") from None
+    return name in symbols.get_identifiers()

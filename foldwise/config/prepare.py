@@ -21,34 +21,45 @@ def use_sample(cfg: Config) -> None:
         cfg.sample_data = None
         return
     for key, value in sample.settings(_sample_folder(cfg)).items():
+        if isinstance(value, Path):
+            value = str(value)
         if key not in cfg.config_overrides:
-            setattr(cfg, key, str(value) if isinstance(value, Path) else value)
+            setattr(cfg, key, value)
 
 
 def prepare_data(cfg: Config) -> None:
     """Make the data that is missing. Of processes that share the disk, one does it while the others wait."""
     if cfg.sample_data:
-        folder = _sample_folder(cfg)
-        say(f"{cfg.config_file.stem} names no data, so this uses the small sample in {folder}.")
-        settings = import_plugin(cfg, "sample_data").settings(folder)
-        if own := [key for key, value in settings.items() if not isinstance(value, Path)]:
-            say(f"The sample sets {', '.join(own)} in place of the config file. Flags win over both.")
-
-        def make_sample() -> None:
-            folder.mkdir(exist_ok=True)
-            import_plugin(cfg, "sample_data").make_sample(folder)
-
-        _make_once([folder], make_sample)
+        _make_sample(cfg)
     if cfg.prepare and (cfg.train or cfg.train_df):
-        tables = [Path(os.path.expanduser(table)) for table in as_list(cfg.train_df)]
-        if not tables:
-            raise UsageError(f"Set train_df to the table that {cfg.prepare} is to write.")
+        _run_prepare(cfg)
 
-        def prepare() -> None:
-            say(f"Preparing {tables[0]} with {cfg.prepare}.")
-            import_plugin(cfg, "prepare").prepare(cfg)
 
-        _make_once(tables, prepare)
+def _make_sample(cfg: Config) -> None:
+    sample = import_plugin(cfg, "sample_data")
+    folder = _sample_folder(cfg)
+    say(f"{cfg.config_file.stem} names no data, so this uses the small sample in {folder}.")
+    keys = [key for key, value in sample.settings(folder).items() if not isinstance(value, Path)]
+    if keys:
+        say(f"The sample sets {', '.join(keys)} in place of the config file. Flags win over both.")
+
+    def make() -> None:
+        folder.mkdir(exist_ok=True)
+        sample.make_sample(folder)
+
+    _make_once([folder], make)
+
+
+def _run_prepare(cfg: Config) -> None:
+    tables = [Path(os.path.expanduser(table)) for table in as_list(cfg.train_df)]
+    if not tables:
+        raise UsageError(f"Set train_df to the table that {cfg.prepare} is to write.")
+
+    def make() -> None:
+        say(f"Preparing {tables[0]} with {cfg.prepare}.")
+        import_plugin(cfg, "prepare").prepare(cfg)
+
+    _make_once(tables, make)
 
 
 def _sample_folder(cfg: Config) -> Path:

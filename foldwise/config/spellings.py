@@ -1,4 +1,4 @@
-"""Other ways in which config files written for another train.py say what an option takes. Flags are strict."""
+"""How config files that were written for another train.py say things. Flags are strict."""
 
 import math
 import numbers
@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from foldwise.config.option import Option
-from foldwise.config.options import OPTIONS
+from foldwise.config.options import OPTIONS, Config
+from foldwise.core.console import warn
 
 _PRECISIONS = {
     **dict.fromkeys(("fp16", "float16", "torch.float16"), "fp16"),
@@ -30,15 +31,41 @@ _NEEDED_TO_TRAIN = ("lr", "optimizer", "batch_size")
 def respelled(values: dict[str, Any]) -> dict[str, Any]:
     """A config file's values, in the options' own spelling where the meaning is plain. The check refuses the rest."""
     plain = dict(values)
-    if precision := _PRECISIONS.get(str(values.get("mixed_precision")).lower()):
+    precision = _PRECISIONS.get(str(values.get("mixed_precision")).lower())
+    if precision:
         plain["amp_dtype"] = values.get("amp_dtype") or precision
-    needed = _NEEDED_TO_TRAIN if values.get("train", True) else ()
+    trains = values.get("train", True)
     for key, declared in OPTIONS.items():
-        if key in plain and declared.kind is not Any:
-            value = _respelled(declared, plain[key])
-            unset = declared.says_off(value) and not declared.can_be_off  # as adv_lr = None is, beside awp = False
-            plain[key] = declared.default if unset and key not in needed else value
+        if key not in plain or declared.kind is Any:
+            continue
+        plain[key] = _respelled(declared, plain[key])
+        unset = declared.says_off(plain[key]) and not declared.can_be_off  # as adv_lr = None is, beside awp = False
+        if unset and not (trains and key in _NEEDED_TO_TRAIN):
+            plain[key] = declared.default
     return plain
+
+
+def settle_stages(cfg: Config) -> None:
+    """Turn off the stages that a config file means to be off. A flag is taken at its word."""
+    if cfg.pretrained_weights and not (cfg.epochs or cfg.max_steps) and "train" not in cfg.config_overrides:
+        cfg.train = False
+    # Shared defaults often turn on every stage. Only a run with no tables at all has a test stage without one.
+    if cfg.test and cfg.train_df and not cfg.test_df and "test" not in cfg.config_overrides:
+        cfg.test = False
+
+
+def mind_other_meanings(cfg: Config) -> None:
+    """Warn where another train.py would have read the same keys differently."""
+    if cfg.train and not cfg.max_steps and cfg.warmup > cfg.epochs:
+        warn(f"warmup counts epochs, so {cfg.warmup:g} outlasts the run's {cfg.epochs}.")
+    for switch in ("ema", "use_ema"):
+        if cfg.ema_decay and not getattr(cfg, switch, True):
+            warn(f"{switch} is no option of the engine, and ema_decay turns the average on. For none, set it to 0.")
+    is_sgd = cfg.optimizer.lower().split("_")[0] == "sgd"
+    for key in ("optim_betas", "optim_eps"):  # shared defaults hold them for Adam
+        if is_sgd and getattr(cfg, key) and key not in cfg.config_overrides:
+            warn(f"SGD takes no {key}, so it is left out.")
+            setattr(cfg, key, None)
 
 
 def _respelled(declared: Option, value: Any) -> Any:

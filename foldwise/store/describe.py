@@ -6,7 +6,7 @@ import inspect
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,42 +28,58 @@ def describe(value: Any, depth: int = 0) -> Any:
         return str(value)
     if value is None or isinstance(value, bool | int | str):
         return value
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
     if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(value)
+        return str(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if depth > _MAX_DEPTH or isinstance(value, Config | np.random.Generator | np.random.RandomState):
         return type(value).__name__
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping | pd.DataFrame):
         return {str(key): inner(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [inner(item) for item in value]
     if isinstance(value, set | frozenset):
         return sorted((inner(item) for item in value), key=repr)
-    if isinstance(value, pd.DataFrame):
-        return {str(column): inner(values) for column, values in value.items()}
     if inspect.isclass(value) or inspect.isroutine(value):
         return _describe_code(value)
     if hasattr(value, "tolist"):  # arrays, tensors and numpy's scalars
-        if math.prod(getattr(value, "shape", ())) <= _LONGEST_ARRAY_SPELLED_OUT:
-            return inner(value.tolist())
-        numeric = isinstance(value, np.ndarray) and value.dtype != object
-        return f"array {tuple(value.shape)} {digest(value.tobytes() if numeric else inner(value.tolist()))}"
+        return _describe_array(value, inner)
     if isinstance(value, functools.partial):
         return {"partial": inner(value.func), "args": inner(value.args), "keywords": inner(value.keywords)}
-    if _is_users(type(value)) or type(value).__repr__ is object.__repr__ or type(value).__module__ == "types":
+    return _describe_object(value, inner)
+
+
+def _describe_array(array: Any, inner: Callable[[Any], Any]) -> Any:
+    if math.prod(getattr(array, "shape", ())) <= _LONGEST_ARRAY_SPELLED_OUT:
+        return inner(array.tolist())
+    if isinstance(array, np.ndarray) and array.dtype != object:
+        return f"array {array.shape} {digest(array.tobytes())}"
+    return f"array {tuple(array.shape)} {digest(inner(array.tolist()))}"
+
+
+def _describe_object(value: Any, inner: Callable[[Any], Any]) -> Any:
+    """By its attributes if it is the user's or has no repr of its own, and else by that repr."""
+    kind = type(value)
+    if _is_users(kind) or kind.__repr__ is object.__repr__ or kind.__module__ == "types":
         public = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
-        return {"class": _describe_code(type(value)), **inner(public)}
+        return {"class": _describe_code(kind), **inner(public)}
     text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
-    own = [inner(transform) for transform in _own_transforms(value)]
-    return [text, *own] if own else text
+    own_steps = [inner(transform) for transform in _own_transforms(value)]
+    if own_steps:
+        return [text, *own_steps]
+    return text
 
 
 def _own_transforms(pipeline: Any) -> Iterator[Any]:
     """The user's steps in a library's Compose, whose repr does not show their code."""
     transforms = getattr(pipeline, "transforms", None)
-    for transform in transforms if isinstance(transforms, list | tuple) else ():
-        if _is_users(transform if inspect.isroutine(transform) else type(transform)):
+    if not isinstance(transforms, list | tuple):
+        return
+    for transform in transforms:
+        code = transform if inspect.isroutine(transform) else type(transform)
+        if _is_users(code):
             yield transform
         else:
             yield from _own_transforms(transform)

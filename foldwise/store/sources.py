@@ -14,6 +14,7 @@ from foldwise.core.files import PARTIAL, disk_errors
 from foldwise.store.secrets import scrub_source
 
 _HAS_A_CFG = re.compile(r"^(from \S+ import .*\b\w*cfg\b|\w*cfg\b)", re.MULTILINE)
+_LONGEST_MODULE_NAME = 200
 
 
 def read_source(file: Path) -> str:
@@ -38,24 +39,34 @@ def _imported_by(cfg: Config, file: Path) -> Iterator[Path]:
         tree = ast.parse(read_source(file))
     except (SyntaxError, UnicodeError):
         return  # importing it will tell
+    folders = [cfg.config_file.parent, *search_path(cfg.project_dir)]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from _resolve(cfg, [alias.name for alias in node.names])
+            yield from _module_files([alias.name for alias in node.names], folders)
         elif isinstance(node, ast.ImportFrom):
             names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
-            yield from _resolve(cfg, names, [file.parents[node.level - 1]] if node.level else None)
+            if node.level:
+                yield from _module_files(names, [file.parents[node.level - 1]])
+            else:
+                yield from _module_files(names, folders)
 
 
-def _resolve(cfg: Config, names: Iterable[str], folders: list[Path] | None = None) -> Iterator[Path]:
+def _module_files(names: Iterable[str], folders: list[Path]) -> Iterator[Path]:
+    """For `a.b`, the files of both `a` and `a.b`, each from the first folder that has it."""
     for name in names:
         parts = name.split(".")
         if parts[0] == "foldwise":
             continue
         for length in range(1, len(parts) + 1):
-            places = folders or [cfg.config_file.parent, *search_path(cfg.project_dir)]
-            files = (module_file(folder, ".".join(parts[:length])) for folder in places)
-            if file := next(filter(None, files), None):
-                yield file
+            for folder in folders:
+                file = module_file(folder, ".".join(parts[:length]))
+                if file:
+                    yield file
+                    break
+
+
+def _without_configs(cfg: Config, files: set[Path]) -> set[Path]:
+    return {file for file in files if not _is_config(cfg, file)}
 
 
 def _is_config(cfg: Config, file: Path) -> bool:
@@ -66,44 +77,54 @@ def _is_config(cfg: Config, file: Path) -> bool:
 
 def training_sources(cfg: Config) -> set[Path]:
     """The code that decides the weights. Configs count by their values instead."""
-    own = [value for key, value in vars(cfg).items() if key not in OPTIONS and key not in RUN_VALUES]
-    # A model may import a module by a name that the config holds.
-    named = [
-        module_file(cfg.project_dir / folder, value)
-        for value in own
-        if isinstance(value, str) and value.isidentifier() and len(value) < 200
-        for folder in ("data", "models")
-    ]
-    files = reached_from(cfg, [plugin_file(cfg, "dataset"), plugin_file(cfg, "model"), *named])
+    files = reached_from(cfg, [plugin_file(cfg, "dataset"), plugin_file(cfg, "model"), *_named_by_own_keys(cfg)])
     scripts = reached_from(cfg, [cfg.project_dir / "train.py", cfg.project_dir / "utils.py"])
     files |= scripts - {plugin_file(cfg, "post_process_pipeline"), metric_file(cfg)}
-    return {file for file in files if not _is_config(cfg, file)}
+    return _without_configs(cfg, files)
+
+
+def _named_by_own_keys(cfg: Config) -> Iterator[Path | None]:
+    """A model may import a module by a name that the config holds."""
+    for key, value in vars(cfg).items():
+        if key in OPTIONS or key in RUN_VALUES:
+            continue
+        if isinstance(value, str) and value.isidentifier() and len(value) < _LONGEST_MODULE_NAME:
+            yield module_file(cfg.project_dir / "data", value)
+            yield module_file(cfg.project_dir / "models", value)
 
 
 def scoring_sources(cfg: Config) -> set[Path]:
-    files = reached_from(cfg, [plugin_file(cfg, "post_process_pipeline"), metric_file(cfg)])
-    return {file for file in files if not _is_config(cfg, file)}
+    return _without_configs(cfg, reached_from(cfg, [plugin_file(cfg, "post_process_pipeline"), metric_file(cfg)]))
 
 
 def submission_sources(cfg: Config) -> set[Path]:
-    return {file for file in reached_from(cfg, [cfg.project_dir / "submission.py"]) if not _is_config(cfg, file)}
+    return _without_configs(cfg, reached_from(cfg, [cfg.project_dir / "submission.py"]))
 
 
 def all_sources(cfg: Config) -> set[Path]:
-    folders = search_path(cfg.project_dir)
-    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    imported = [file for name in loaded if isinstance(name, str) and (file := Path(name)).parent in folders]
+    files = [cfg.config_file, cfg.project_dir / "metrics.py", *_imported_so_far(cfg)]
     plugins = [plugin_file(cfg, kind) for kind in KINDS]
-    fixed = [cfg.config_file, cfg.project_dir / "metrics.py", *submission_sources(cfg)]
-    python = [file for file in imported if file.suffix == ".py"]
-    return reached_from(cfg, [*fixed, *plugins, *python, *training_sources(cfg), *scoring_sources(cfg)])
+    return reached_from(
+        cfg, [*files, *plugins, *training_sources(cfg), *scoring_sources(cfg), *submission_sources(cfg)]
+    )
+
+
+def _imported_so_far(cfg: Config) -> Iterator[Path]:
+    """Also those that no import statement names."""
+    folders = search_path(cfg.project_dir)
+    for module in list(sys.modules.values()):
+        name = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(name, str) and name.endswith(".py") and Path(name).parent in folders:
+            yield Path(name)
 
 
 def place_of(cfg: Config, file: Path) -> str:
     """Where the file goes in a copy of the competition folder."""
     if file.parent == cfg.config_file.parent and file.parent not in search_path(cfg.project_dir):
         return f"configs/{file.name}"
-    return file.relative_to(cfg.project_dir).as_posix() if file.is_relative_to(cfg.project_dir) else file.name
+    if file.is_relative_to(cfg.project_dir):
+        return file.relative_to(cfg.project_dir).as_posix()
+    return file.name
 
 
 def copy_sources(cfg: Config, target: Path) -> None:
