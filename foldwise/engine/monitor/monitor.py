@@ -15,6 +15,7 @@ from foldwise.engine.monitor.timing import Stopwatch, in_words
 from foldwise.engine.process.context import context
 from foldwise.engine.process.device import device_type
 from foldwise.engine.step.progress import Progress, Step
+from foldwise.store import log_keys
 from foldwise.store.run_folder import fold_name
 
 _SECONDS_BETWEEN_DRAWINGS = 0.25
@@ -140,7 +141,7 @@ class Monitor:
         times = self._stopwatch.totals()
         times["effective_batch_size"] = self._batch_size
         times["trainable_parameters"] = sum(p.numel() for p in self._net.parameters() if p.requires_grad)
-        self._log.amend({f"time/{name}": round(value, 6) for name, value in times.items()})
+        self._log.amend({f"{log_keys.TIME}{name}": round(value, 6) for name, value in times.items()})
         return times
 
     def _end_period(self) -> None:

@@ -20,6 +20,7 @@ from foldwise.engine.checkpoint.weights import load_own_weights
 from foldwise.engine.checkpoint.writer import BackgroundWriter
 from foldwise.engine.process.lifecycle import process
 from foldwise.predictions.splits import Tables
+from foldwise.store import log_keys
 from foldwise.store.log import RunLog
 from foldwise.store.plan import Action
 from foldwise.store.records import Result, TrainingSummary
@@ -134,8 +135,8 @@ class ActiveRun:
         """Write the result file, and say how it went and where the files are."""
         if self._cfg.rank > 0:
             return
-        self.log.write({f"final_{key}": value for key, value in val.items()})
-        self.log.write({f"test_{key}": value for key, value in test.items()})
+        self.log.write({f"{log_keys.FINAL}{key}": value for key, value in val.items()})
+        self.log.write({f"{log_keys.TEST}{key}": value for key, value in test.items()})
         self._close_log(failed=False)
         if self.manifest.metric_failed:
             self._update_manifest(metric_failed=False)
