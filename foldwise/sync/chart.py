@@ -26,12 +26,14 @@ _BOTTOM = 46
 _DPI = 100
 _MOST_DOTS = 40
 _RATIO_FOR_A_LOG_SCALE = 30
+_ROUND_NUMBERS = [1, 2, 5, 10]
 _STYLE = {
     "font.size": 9,
     "text.parse_math": False,  # a metric named $a$ stays that
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-8, 8),  # beyond these, a power of ten stands where the legend does
     "axes.grid": True,
     "axes.grid.axis": "y",
     "grid.color": "#e5e9ef",
@@ -137,10 +139,10 @@ def _draw_panel(axes: "Axes", panel: Panel, last_step: float) -> None:
         axes.yaxis.set_major_formatter("{x:g}")  # its own labels are mathtext
         axes.yaxis.set_minor_locator(NullLocator())
     else:
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=_ROUND_NUMBERS))
     axes.set_title(title, loc="left", y=1.12, fontsize=11)
     axes.set_xlim(-0.01 * last_step, 1.02 * last_step)
-    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=_ROUND_NUMBERS))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.set_xlabel("step")
 
