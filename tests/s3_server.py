@@ -155,7 +155,7 @@ class Line:
 
     def _carry(self, source, sink):
         with contextlib.suppress(OSError):
-            while block := source.recv(1 << 16):
+            for block in iter(lambda: source.recv(1 << 16), b""):
                 if self.state == "up":
                     if block.startswith(b"PUT /"):
                         self.written.append(block.split()[1].decode())

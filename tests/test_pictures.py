@@ -2,9 +2,13 @@
 
 import io
 import json
+import os
+import signal
+import sys
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from PIL import Image
@@ -15,7 +19,9 @@ from foldwise.store.curves import Curve, read_curves, thin
 from foldwise.store.log import RunLog
 from foldwise.store.run_folder import RunFolder
 from foldwise.sync.chart import Chart, Line, Panel, draw_png
-from harness import largest_difference
+from harness import ROOT, largest_difference, wait_until
+
+CHART = {"TOY_CHART": 1}
 
 
 @pytest.fixture
@@ -39,7 +45,7 @@ def drawn(title, *panels):
 
 
 def test_the_history_has_a_row_for_each_epoch_and_evaluation(project):
-    project.train("-C", "cfg_toy", "--weighted", "--eval_steps", 10, "--nan_ids", "r1,r2")
+    project.train("-C", "cfg_toy", "--weighted", "--eval_steps", 10, "--nan_ids", "r1,r2", env=CHART)
     run = project.run()
     history = run.table("history")
     assert history.step.tolist() == [7, 10, 14] and history.epoch.tolist() == [0, 1, 1]
@@ -53,16 +59,36 @@ def test_the_history_has_a_row_for_each_epoch_and_evaluation(project):
 
 
 def test_a_crashed_run_has_its_history(project):
-    project.train("-C", "cfg_toy", env={"TOY_AT": "forward:40:raise"}, status=1)
+    project.train("-C", "cfg_toy", env=CHART | {"TOY_AT": "forward:40:raise"}, status=1)
     assert project.run().table("history").step.tolist() == [7, 10]
+    assert project.run().file("history", ".png").exists()
+
+
+def test_a_run_has_its_history_after_a_scheduler_signals_all_its_processes(project):
+    job = project.start(
+        "-C", "cfg_toy", "--trackers", "tensorboard", env=CHART | {"TOY_AT": "forward:40:wait"}, cold=True
+    )
+    wait_until(lambda: (project / "output/cfg_toy/fold0/tensorboard_seed1/sent.json").exists())
+    followers = psutil.Process(job.processes[0].pid).children()
+    assert sorted(follower.cmdline()[-1] for follower in followers) == ["chart", "tensorboard"]
+    for process in (*followers, job.processes[0]):
+        process.send_signal(signal.SIGTERM)
+    project.write("go", "")
+    assert "warning" not in job.wait(4).text
+    assert project.run().file("history", ".png").exists()
+    assert not any(follower.is_running() for follower in followers)
 
 
 def test_pictures_change_no_weight_and_a_failing_one_costs_none(project):
     project.train("-C", "cfg_toy", "--name", "plain", "--dropout", 0.3)
-    project.append("postprocess/pp_stock.py", "from foldwise.sync import views\nviews.history_chart = None")
-    outcome = project.train("-C", "cfg_toy", "--dropout", 0.3, "--save_first_batch", "--save_first_batch_preds")
+    project.write("broken/matplotlib.py", "raise ImportError('no matplotlib here')")
+    project.append("configs/cfg_toy.py", f"import sys\nsys.executable = {sys.executable!r}")  # the warm one has it
+    env = CHART | {"PYTHONPATH": os.pathsep.join([str(project / "broken"), str(ROOT)])}
+    outcome = project.train(
+        "-C", "cfg_toy", "--dropout", 0.3, "--save_first_batch", "--save_first_batch_preds", env=env
+    )
     run = project.run()
-    assert outcome.text.count("warning: The history was not saved") == 1
+    assert outcome.text.count("warning: The history was not saved: ImportError: no matplotlib here") == 1
     assert largest_difference(run.weights(), project.run("plain").weights()) == 0
     assert sorted(file.name for file in run.file("files").iterdir()) == [
         "first_batch_preds_test_text_step14.txt",
@@ -101,11 +127,11 @@ def test_users_text_is_drawn_as_it_is_spelled():
 
 
 def test_the_history_neither_follows_nor_touches_the_users_matplotlib(project):
-    project.train("-C", "cfg_toy")
+    project.train("-C", "cfg_toy", env=CHART)
     plain = project.run().file("history", ".png").read_bytes()
     project.write("matplotlibrc", "text.usetex: True\nfigure.facecolor: black")
     project.append("train.py", "import sys\nassert 'matplotlib' not in sys.modules")
-    outcome = project.train("-C", "cfg_toy", "--resume", "never", env={"MPLBACKEND": "missing"}, cold=True)
+    outcome = project.train("-C", "cfg_toy", "--resume", "never", env=CHART | {"MPLBACKEND": "missing"}, cold=True)
     assert "not saved" not in outcome.text
     assert project.run().file("history", ".png").read_bytes() == plain
 

@@ -184,7 +184,8 @@ def test_an_object_replaced_during_its_download_is_not_called_damaged(store):
 
 @pytest.mark.parametrize("content", [b"\xff", b"[]", b'{"id": "one"}'])
 def test_objects_under_a_damaged_manifest_are_never_fetched_and_move_aside(store, tmp_path, content):
-    sync(store, run := train_to(start_run(tmp_path / "a"), 1))
+    run = train_to(start_run(tmp_path / "a"), 1)
+    sync(store, run)
     store.put("fold0/run_seed7.json", content)
     before = store.contents()
     assert not fetch(store, tmp_path / "b")
@@ -202,8 +203,9 @@ def test_a_run_of_a_later_release_is_left_alone(store, tmp_path):
 
 def test_another_run_under_the_seed_is_moved_aside_whole(store, tmp_path):
     sync(store, end_run(train_to(start_run(tmp_path / "a"), 5)))
-    sync(store, neighbour := start_run(tmp_path / "b", "neighbour", seed=77))
-    train_to(run := start_run(tmp_path / "b", "two"), 1)
+    neighbour = start_run(tmp_path / "b", "neighbour", seed=77)
+    sync(store, neighbour)
+    run = train_to(start_run(tmp_path / "b", "two"), 1)
     earlier = on_disk(tmp_path / "a")
 
     def nothing_is_lost_or_mixed():
@@ -239,7 +241,8 @@ def test_predicting_again_keeps_the_earlier_outputs(store, tmp_path, seen_while_
 
 
 def test_a_manifest_says_trained_only_once_the_weights_are_there(store, tmp_path):
-    predict_again(run := end_run(train_to(start_run(tmp_path), 5)))
+    run = end_run(train_to(start_run(tmp_path), 5))
+    predict_again(run)
     history = history_of_sync(store, run)
     for held in history:
         assert "trained" not in json.loads(held["fold0/run_seed7.json"]) or "fold0/checkpoint_last_seed7.pth" in held
@@ -247,7 +250,8 @@ def test_a_manifest_says_trained_only_once_the_weights_are_there(store, tmp_path
 
 
 def test_a_finished_run_outlives_deletions_and_edits_on_disk(store, tmp_path):
-    sync(store, run := end_run(train_to(start_run(tmp_path), 5)))
+    run = end_run(train_to(start_run(tmp_path), 5))
+    sync(store, run)
     whole = on_disk(tmp_path)
     run.checkpoint("last").unlink()
     run.submission.write_text("edited")
@@ -283,7 +287,8 @@ def make(root, stage):
     ],
 )
 def test_fetch_downloads_only_when_the_disk_is_behind(store, tmp_path, there, behind):
-    if source := make(tmp_path / "source", there):
+    source = make(tmp_path / "source", there)
+    if source:
         sync(store, source)
     for here in ("nothing", "damaged", "step 9", "step 10", "predicting", "finished", "another"):
         make(tmp_path / here, here)
@@ -300,8 +305,10 @@ def test_a_fetch_that_dies_at_any_rename_is_completed_by_the_next(store, tmp_pat
     def dying(rename):
         def renamed(source, target):
             nonlocal left
-            if ".download" not in str(target) and (left := left - 1) == -1:
-                raise KeyboardInterrupt
+            if ".download" not in str(target):
+                left -= 1
+                if left == -1:
+                    raise KeyboardInterrupt
             return rename(source, target)
 
         return renamed

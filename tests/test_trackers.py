@@ -3,6 +3,7 @@
 import base64
 import http.server
 import json
+import re
 import signal
 import struct
 import sys
@@ -41,7 +42,8 @@ def from_tensorboard(project):
     for tag in events.Tags()["images"]:
         found.pictures[tag] = [event.encoded_image_string for event in events.Images(tag)]
     found.config = events.Tensors("config")[-1].tensor_proto.string_val[0].decode()
-    found.tags, found.final = ["first", "try"] * ('["first", "try"]' in found.config), found.curves["final_score"][0][1]
+    found.tags = json.loads(re.search(r"\btags = (.*)", found.config)[1])
+    found.final = found.curves["final_score"][0][1]
     return found
 
 
@@ -69,7 +71,8 @@ def wandb_records(file):
 
     data, position, pieces = file.read_bytes(), 7, b""
     while position + 7 <= len(data):
-        if (left := 32768 - position % 32768) < 7:
+        left = 32768 - position % 32768
+        if left < 7:
             position += left
             continue
         _, length, kind = struct.unpack_from("<IHB", data, position)
@@ -92,7 +95,8 @@ def from_wandb(project):
                 found.config, found.tags = json.dumps(as_dict(entry.run.config.update)), list(entry.run.tags)
             found.final = as_dict(entry.summary.update).get("final_score", found.final)
             row = as_dict(entry.history.item)
-            rows += [row["_step"]] if row else []
+            if row:
+                rows.append(row["_step"])
             for key, value in row.items():
                 found.curves[key].append((row["step"], value))
                 if key.endswith(".path"):

@@ -6,6 +6,11 @@ import signal
 import time
 from pathlib import Path
 
+from foldwise.sync import views
+
+if not os.environ.get("TOY_CHART"):  # the history's picture takes a third of a toy run's time
+    views.ChartProcess = lambda: None
+
 
 def happen(where, cfg, **facts):
     """TOY_TRACE names a file that gets a line for each call.
