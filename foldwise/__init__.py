@@ -35,10 +35,9 @@ _MODULES = {
     "engine.step.optimizers": ["build_optimizer", "parameter_groups"],
     "engine.step.progress": ["Progress"],
     "engine.step.schedules": ["build_scheduler"],
-    "predictions.metric_plugin": ["import_metric"],
-    "predictions.metrics": ["stock_metric"],
+    "predictions.outputs": ["to_predictions"],
+    "predictions.scoring": ["import_metric", "stock_metric"],
     "predictions.splits": ["Tables", "read_tables"],
-    "predictions.table": ["to_predictions"],
     "store.log": ["setup_neptune"],
     "sync.s3": ["upload_s3"],
 }
@@ -80,10 +79,9 @@ if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.engine.step.optimizers import build_optimizer as build_optimizer, parameter_groups as parameter_groups
     from foldwise.engine.step.progress import Progress as Progress
     from foldwise.engine.step.schedules import build_scheduler as build_scheduler
-    from foldwise.predictions.metric_plugin import import_metric as import_metric
-    from foldwise.predictions.metrics import stock_metric as stock_metric
+    from foldwise.predictions.outputs import to_predictions as to_predictions
+    from foldwise.predictions.scoring import import_metric as import_metric, stock_metric as stock_metric
     from foldwise.predictions.splits import Tables as Tables, read_tables as read_tables
-    from foldwise.predictions.table import to_predictions as to_predictions
     from foldwise.store.log import setup_neptune as setup_neptune
     from foldwise.sync.s3 import upload_s3 as upload_s3
 

@@ -12,7 +12,9 @@ from foldwise.cli import main
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
 from foldwise.predictions.judge import StockJudge
-from foldwise.predictions.metrics import METRICS, stock_metric
+from foldwise.predictions.metrics import METRICS
+from foldwise.predictions.scoring import stock_metric
+from foldwise.predictions.table import Predictions
 from foldwise.workflow.blend import blend
 from foldwise.workflow.blend.record import Blend
 from staged import folder as folder, snapshot, stage
@@ -116,7 +118,7 @@ def test_a_threshold_for_f1_reaches_the_submission_and_can_be_repeated(folder):
     made = blend([run], "out", thresholds=True)
     (cut,) = made.thresholds["y"]["cuts"]
     best = max(metrics.f1_score(y == "sick", chance >= tried) for tried in chance[chance > 0.25])
-    assert made.members["a"]["score"] == 0 and 0.5 < made.held_out_score <= made.score
+    assert made.members["a"].score == 0 and 0.5 < made.held_out_score <= made.score
     assert made.score == metrics.f1_score(y == "sick", chance >= cut) == pytest.approx(best, abs=0.01)
     assert list(submitted()) == list(np.where(chance[:40] >= cut, "sick", "healthy"))
 
@@ -136,7 +138,7 @@ def test_cuts_for_kappa(folder):
     made = blend(runs, "out", thresholds=True)
     labels = np.digitize(values @ list(made.weights.values()), made.thresholds["y"]["cuts"]) + 1
     assert made.score == pytest.approx(metrics.cohen_kappa_score(y, labels, weights="quadratic"))
-    assert made.held_out_score > 0.75 and made.members["a"]["score"] < 0.2 and list(submitted()) == list(labels[:40])
+    assert made.held_out_score > 0.75 and made.members["a"].score < 0.2 and list(submitted()) == list(labels[:40])
 
 
 def test_a_threshold_for_each_of_several_classes(folder):
@@ -147,7 +149,7 @@ def test_a_threshold_for_each_of_several_classes(folder):
     made = blend([member("a", chances, ["y_0", "y_1", "y_2"], metric="f1")], "out", thresholds=True)
     labels = (chances / list(made.thresholds["y"]["by_class"].values())).argmax(axis=1)
     assert made.score == pytest.approx(metrics.f1_score(y, labels, average="macro"))
-    assert made.held_out_score > made.members["a"]["score"] + 0.2 and list(submitted()) == list(labels[:40])
+    assert made.held_out_score > made.members["a"].score + 0.2 and list(submitted()) == list(labels[:40])
 
 
 def test_outside_files_as_a_notebook_saves_them(folder, capsys):
@@ -183,7 +185,7 @@ def test_a_true_target_that_is_not_quite_the_tables_is_still_no_prediction(folde
     assert Blend.load("out").score == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", [metric.name for metric in METRICS])
 @pytest.mark.parametrize("classes", [False, True])
 def test_the_quick_judge_agrees_with_the_stock_metric_on_any_rows(metric, classes):
     rows = pd.DataFrame({"id": IDS, "y": 1.0 * (SIGNAL > 0), "z": np.where(noise(1) > 1, np.nan, noise(2) > 0)})
@@ -192,8 +194,10 @@ def test_the_quick_judge_agrees_with_the_stock_metric_on_any_rows(metric, classe
     predictions = pd.DataFrame(values, columns=columns).assign(id=IDS)
     cfg, some = Config(metric=metric, id_col="id", target_cols=["y", "z"]), noise(4) > 0
     score = stock_metric(cfg, predictions, rows)["score"]
-    assert StockJudge.matching(cfg, predictions, rows, score + 1e-6) is None
-    quick = StockJudge.matching(cfg, predictions, rows, score).take(some).score(values[some])
+    assert StockJudge.matching(cfg, Predictions.from_frame(predictions, cfg), rows, score + 1e-6) is None
+    quick = (
+        StockJudge.matching(cfg, Predictions.from_frame(predictions, cfg), rows, score).take(some).score(values[some])
+    )
     assert quick == pytest.approx(stock_metric(cfg, predictions[some], rows[some])["score"])
 
 
@@ -205,7 +209,9 @@ def test_the_quick_judge_with_classes_out_of_order_or_never_predicted(metric, cl
         sigmoid(noise(1, (ROWS, 3))).round(1) + 0.1, columns=[f"y_{name}" for name in classes[:3]]
     )
     cfg = Config(metric=metric, target_cols="y")
-    assert StockJudge.matching(cfg, predictions, rows, stock_metric(cfg, predictions, rows)["score"])
+    assert StockJudge.matching(
+        cfg, Predictions.from_frame(predictions, cfg), rows, stock_metric(cfg, predictions, rows)["score"]
+    )
 
 
 def test_bad_input_is_named_and_an_earlier_blend_stays(three, capsys):

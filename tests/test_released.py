@@ -11,6 +11,7 @@ import tarfile
 import pandas as pd
 import pytest
 import torch
+from scipy import stats
 
 from harness import ROOT, Project, Run, largest_difference
 from reference import read_trace
@@ -83,7 +84,11 @@ def test_a_finished_run_predicts_again_and_goes_on_from_its_checkpoint(stored):
 def test_experiments_compare_blend_and_report_as_before(stored):
     members = ["output/cfg_toy", "output/adam"]
     stored.foldwise("compare", *members, "-o", "compare.csv")
-    assert_same_table(stored / "compare.csv", stored / "expected/compare.csv")
+    # 0.1.0 approximated Student's t quantile, here of 42 rows.
+    ranking = pd.read_csv(stored / "expected/compare.csv")
+    margin = (ranking["high"] - ranking["gap"]) * stats.t.ppf(0.975, 41) / (1.96 + 2.45 / 41)
+    ranking = ranking.assign(low=ranking["gap"] - margin, high=ranking["gap"] + margin)
+    pd.testing.assert_frame_equal(pd.read_csv(stored / "compare.csv"), ranking, rtol=0, atol=1e-5)
 
     stored.foldwise("blend", *members, "-o", "output/again", "--method", "mean")
     for name in ("oof.csv", "predictions_test.csv", "submission.csv"):

@@ -22,3 +22,18 @@ def counted(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count} {noun}s"
+
+
+def add_table_encoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--table_encoding",
+        "--table-encoding",
+        metavar="NAME",
+        help="the encoding of your tables that are not UTF-8, such as cp1252 (the saved option)",
+    )
+
+
+def score_text(score: float | None) -> str:
+    if score is None:
+        return "none"
+    return f"{score:.5g}"

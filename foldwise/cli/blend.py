@@ -6,10 +6,16 @@ from weights fitted on the other folds.
 
 import argparse
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
+from foldwise.cli._shared import add_table_encoding, score_text
 from foldwise.core.errors import UsageError
 
+if TYPE_CHECKING:
+    from foldwise.workflow.blend.record import Blend
+
 TAKES_OVERRIDES = True
+_TARGETS_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--thresholds", action="store_true", help="fit thresholds too, for a metric on labels such as f1 or qwk")
     add("-C", "--config", help="take the metric and the tables from this config, and not from the first RUN")
+    add_table_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -41,23 +48,39 @@ def run(args: argparse.Namespace) -> None:
 
     runs = list(takewhile(lambda word: not word.startswith("-"), args.overrides))
     flags = args.overrides[len(runs) :]
-    if flags and not args.config:
+    cfg = None
+    if args.config:
+        cfg = load_config(["-C", args.config, *flags])
+    elif flags:
         raise UsageError(f"{flags[0].partition('=')[0]} is no flag of this command, and overrides need -C.")
-    cfg = load_config(["-C", args.config, *flags]) if args.config else None
-    made = blend(runs, args.out, args.method, outside=args.outside, thresholds=args.thresholds, cfg=cfg)
+    made = blend(
+        runs,
+        args.out,
+        args.method,
+        outside=args.outside,
+        thresholds=args.thresholds,
+        cfg=cfg,
+        table_encoding=args.table_encoding,
+    )
+    _print_weights(made)
+    _print_notes(made)
 
-    def figure(score: float | None) -> str:
-        return "none" if score is None else f"{score:.5g}"
 
-    width, metric = max(map(len, [*made.weights, "blend, held out"])), made.metric or "score"
-    print(f"{'':{width}}  weight  {metric}")
+def _print_weights(made: "Blend") -> None:
+    lines = [("", "weight", made.metric or "score")]
     for name, weight in sorted(made.weights.items(), key=lambda item: -item[1]):
-        print(f"{name:{width}}  {weight:6.3f}  {figure(made.members[name]['score'])}")
-    print(f"{'blend':{width}}  {'':6}  {figure(made.score)}")
-    print(f"{'blend, held out':{width}}  {'':6}  {figure(made.held_out_score)}")
-    for target, rule in list(made.thresholds.items())[:10]:
-        cuts = ", ".join(f"{cut:.4g}" for cut in rule.get("cuts", [])) or "one for each class"
-        print(f"Thresholds of {target}: {cuts}")
+        lines.append((name, f"{weight:6.3f}", score_text(made.members[name].score)))
+    lines.append(("blend", "", score_text(made.score)))
+    lines.append(("blend, held out", "", score_text(made.held_out_score)))
+    width = max(len(line[0]) for line in lines)
+    for name, weight_text, score in lines:
+        print(f"{name:{width}}  {weight_text:6}  {score}")
+
+
+def _print_notes(made: "Blend") -> None:
+    for target, rule in list(made.thresholds.items())[:_TARGETS_SHOWN]:
+        cuts = ", ".join(f"{cut:.4g}" for cut in rule.get("cuts", []))
+        print(f"Thresholds of {target}: {cuts or 'one for each class'}")
     if made.held_out_score is None:
         print("A held-out score needs at least two folds.")
     if made.partial:

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from foldwise.cli._shared import add_table_encoding, score_text
 from foldwise.core.errors import UsageError, first_few
 
 if TYPE_CHECKING:
+    from foldwise.workflow.blend.record import Blend
     from foldwise.workflow.compare import Row
 
 _LONGEST_VALUE = 40
@@ -21,70 +23,103 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--resamples", type=int, default=200, metavar="N", help="of the bootstrap (200); 0 tests no gap")
     add("--top", type=int, metavar="N", help="test the gaps of only the N best, for a slow metric")
     add("-o", "--out", help="also write the ranking as a table")
+    add_table_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from foldwise.core.tables.write import writable_format, write_table
+    from foldwise.core.tables import writable_format, write_table
     from foldwise.workflow.compare import compare, note_leaderboard
 
     if args.out:
         writable_format(Path(args.out))
-    note_leaderboard({path: _number(text) for path, text in args.lb})
-    ranking = compare(args.runs, args.resamples, args.top)
-    starts = [place for place, row in enumerate(ranking.rows) if row.rank == 1]
-    ends = [*starts[1:], len(ranking.rows)]
-    print("\n\n".join(_table(ranking.rows[start:end]) for start, end in zip(starts, ends, strict=True)))
-    for place, blend in enumerate(ranking.blends):
-        score, held_out = (_figure(figure) or "none" for figure in (blend.score, blend.held_out_score))
-        about = f"{blend.metric or 'score'} {score}{' (partial)' * blend.partial}, held out {held_out}"
-        print("\n" * (place == 0) + f"blend {blend.path}: {about}, of {first_few(blend.used)}")
-    sys.stdout.flush()
-    for warning in ranking.warnings:
+    note_leaderboard({path: _leaderboard_score(text) for path, text in args.lb})
+    comparison = compare(args.runs, args.resamples, args.top, table_encoding=args.table_encoding)
+
+    paragraphs = [_ranking_text(rows) for rows in comparison.rankings]
+    if comparison.blends:
+        paragraphs.append("\n".join(_blend_text(blend) for blend in comparison.blends))
+    print("\n\n".join(paragraphs), flush=True)
+    for warning in comparison.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if args.out:
-        write_table(ranking.table(), args.out, for_spreadsheet=True)
+        write_table(comparison.table(), args.out, for_spreadsheet=True)
 
 
-def _number(text: str) -> float:
+def _leaderboard_score(text: str) -> float:
     try:
         return float(text)
     except ValueError:
         raise UsageError(f"--lb takes a RUN and then a number such as 0.812, not {text!r}.") from None
 
 
-def _figure(value: float | None, layout: str = ".5g") -> str:
-    return "" if value is None else format(value, layout)
+def _blend_text(blend: "Blend") -> str:
+    score = f"{blend.metric or 'score'} {score_text(blend.score)}"
+    if blend.partial:
+        score += " (partial)"
+    return f"blend {blend.path}: {score}, held out {score_text(blend.held_out_score)}, of {first_few(blend.used)}"
 
 
-def _spelled(value: Any) -> str:
+def _ranking_text(rows: list["Row"]) -> str:
+    """A table, less the columns that are empty."""
+    lines = [_cells(row, rows[0]) for row in rows]
+    columns = []
+    for title in lines[0]:
+        cells = [line[title] for line in lines]
+        if any(cells):
+            width = max(len(cell) for cell in [title, *cells])
+            columns.append([cell.ljust(width) for cell in [title, *cells]])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def _cells(row: "Row", leader: "Row") -> dict[str, str]:
+    runs = f"{row.folds} x {row.seeds}"
+    if row.partial:
+        runs += " partial"
+    interval = ""
+    if row.low is not None:
+        interval = f"{row.low:+.3g} to {row.high:+.3g}"
+    return {
+        "#": str(row.rank),
+        "experiment": row.name,
+        leader.metric: score_text(row.score),
+        "fold std": _number_text(row.fold_std, ".2g"),
+        "seed std": _number_text(row.seed_std, ".2g"),
+        "folds x seeds": runs,
+        "gap": _number_text(row.gap, "+.3g"),
+        "95% interval": interval,
+        "verdict": row.verdict,
+        "LB": _number_text(row.leaderboard, "g"),
+        "options": _options_text(row, leader),
+    }
+
+
+def _number_text(value: float | None, layout: str) -> str:
+    if value is None:
+        return ""
+    return format(value, layout)
+
+
+def _options_text(row: "Row", leader: "Row") -> str:
+    """The leader's line has all options that differ, and each other line those that differ from the leader's."""
+    from foldwise.workflow.compare.differences import is_source_file
+
+    words = []
+    for key, value in row.options.items():
+        is_absent_file = is_source_file(key) and not value
+        if not is_absent_file and (row is leader or value != leader.options[key]):
+            words.append(f"{key}={_value_text(value)}")
+    return " ".join(words)
+
+
+def _value_text(value: Any) -> str:
+    if value is None:
+        return "None"
     if isinstance(value, float):  # a sweep draws 17 digits
         value = float(f"{value:.6g}")
-    text = value if isinstance(value, str) and value.isprintable() else json.dumps(value, separators=(",", ":"))
+    text = json.dumps(value, separators=(",", ":"))
+    if isinstance(value, str) and value.isprintable():
+        text = value
+    if len(text) <= _LONGEST_VALUE:
+        return text
     half = _LONGEST_VALUE // 2
-    return "None" if value is None else text if len(text) <= _LONGEST_VALUE else f"{text[: half - 3]}...{text[-half:]}"
-
-
-def _table(rows: list["Row"]) -> str:
-    """The leader's line has all options that differ, and each other line those that differ from the leader's."""
-    leader = rows[0]
-
-    def options(row: "Row") -> str:
-        own = {key: value for key, value in row.options.items() if row is leader or value != leader.options[key]}
-        return " ".join(f"{key}={_spelled(value)}" for key, value in own.items() if value or not key.endswith(".py"))
-
-    columns = {
-        "#": [str(row.rank) for row in rows],
-        "experiment": [row.name for row in rows],
-        leader.metric: [_figure(row.score) or "none" for row in rows],
-        "fold std": [_figure(row.fold_std, ".2g") for row in rows],
-        "seed std": [_figure(row.seed_std, ".2g") for row in rows],
-        "folds x seeds": [f"{row.folds} x {row.seeds}{' partial' * row.partial}" for row in rows],
-        "gap": [_figure(row.gap, "+.3g") for row in rows],
-        "95% interval": ["" if row.low is None else f"{row.low:+.3g} to {row.high:+.3g}" for row in rows],
-        "verdict": [row.verdict for row in rows],
-        "LB": [_figure(row.leaderboard, "g") for row in rows],
-        "options": [options(row) for row in rows],
-    }
-    shown = [[title, *cells] for title, cells in columns.items() if any(cells)]
-    padded = [[cell.ljust(width) for cell in cells] for cells in shown for width in [max(map(len, cells))]]
-    return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+    return f"{text[: half - 3]}...{text[-half:]}"

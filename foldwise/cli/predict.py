@@ -6,7 +6,7 @@ the options that apply to predicting, such as --batch_size_test.
 
 import argparse
 
-from foldwise.cli._shared import whole_numbers
+from foldwise.cli._shared import add_table_encoding, whole_numbers
 from foldwise.core.errors import UsageError
 
 TAKES_OVERRIDES = True
@@ -21,14 +21,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--outside", action="append", default=[], metavar="NAME=FILE", help="an outside blend member's predictions")
     add("--jobs", type=int, help="runs at a time (as many as keep every GPU busy; on a CPU, 1)")
     add("--gpus", type=whole_numbers, metavar="0,1", help="the GPUs to use (all)")
+    add_table_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from foldwise.workflow.predict import predict
 
-    if odd := [text for text in args.outside if "=" not in text]:
-        raise UsageError(f"--outside takes NAME=FILE, not {odd[0]}.")
-    how = {"overrides": args.overrides, "jobs": args.jobs, "gpus": args.gpus}
-    outside = dict(text.split("=", 1) for text in args.outside)
-    table = predict(args.run, args.test_df, args.sample_submission, args.out, outside=outside, **how)
+    outside = {}
+    for text in args.outside:
+        name, equals, file = text.partition("=")
+        if not equals:
+            raise UsageError(f"--outside takes NAME=FILE, not {text}.")
+        outside[name] = file
+    table = predict(
+        args.run,
+        args.test_df,
+        args.sample_submission,
+        args.out,
+        overrides=args.overrides,
+        outside=outside,
+        jobs=args.jobs,
+        gpus=args.gpus,
+        table_encoding=args.table_encoding,
+    )
     print(f"Wrote {len(table):,} rows to {args.out}.")

@@ -3,6 +3,8 @@
 import argparse
 import shlex
 
+from foldwise.cli._shared import add_table_encoding
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -10,16 +12,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--out", required=True, metavar="DIR", help="the folder to write")
     add("--table", "--test_df", help="the unlabelled rows (the experiment's test_df)")
     add("--confidence", type=float, metavar="P", help="hard labels, for the rows that are this sure (soft, for all)")
+    add_table_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from foldwise.workflow.pseudo import pseudo_label
 
-    tables = pseudo_label(args.run, args.out, args.table, args.confidence)
+    tables = pseudo_label(args.run, args.out, args.table, args.confidence, table_encoding=args.table_encoding)
     for table in tables:
         print(f"{table.path}: {table.labelled:,} labelled rows, and {table.pseudo:,} of {table.offered:,} unlabelled")
     paths = [str(table.path) for table in tables]
-    if any("," in path for path in paths):
-        print(f"Train on them with cfg.train_df = {paths if tables[0].fold is not None else paths[0]!r}")
-    else:
+    if not any("," in path for path in paths):
         print(f"Train on them with --train_df {shlex.quote(','.join(paths))}")
+    elif tables[0].fold is None:
+        print(f"Train on them with cfg.train_df = {paths[0]!r}")
+    else:
+        print(f"Train on them with cfg.train_df = {paths!r}")

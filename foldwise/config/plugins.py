@@ -8,7 +8,8 @@ import importlib.machinery as machinery
 import importlib.util
 import symtable
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -56,6 +57,21 @@ def use_project(root: Path, config_folder: Path) -> None:
             del sys.path_importer_cache[entry]
 
 
+@contextmanager
+def imports_restored() -> Iterator[None]:
+    """The block may load another folder's config. After it, the plug-ins that were imported before are back."""
+    path, on_path, plugin_folders = list(sys.path), list(_on_path), list(_plugin_folders)
+    modules = dict(sys.modules)
+    try:
+        yield
+    finally:
+        _forget_modules(keep=None)
+        sys.modules.update(modules)
+        sys.path[:] = path
+        _on_path[:] = on_path
+        _plugin_folders[:] = plugin_folders
+
+
 def _holds_plugins(folder: Path) -> bool:
     """Whether it is on the project's path, or is a package in a plug-in folder.
 
@@ -69,7 +85,7 @@ def _holds_plugins(folder: Path) -> bool:
     return False
 
 
-def _forget_modules(keep: Path) -> None:
+def _forget_modules(keep: Path | None) -> None:
     """Drop the current project's modules from `sys.modules`, except those that lie right in `keep`."""
     files = {}
     for name, module in list(sys.modules.items()):

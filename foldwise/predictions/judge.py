@@ -1,10 +1,13 @@
-"""The competition's metric on fixed rows, for those who ask it many times: blends and the bootstrap."""
+"""The competition's metric on fixed rows, for those who ask it many times: blends and the bootstrap.
+
+Values are arrays with a row for each of those rows, and a column for each of the judge's `columns`.
+"""
 
 import io
 import math
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,47 +16,48 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
-from foldwise.predictions.direction import metric_mode
-from foldwise.predictions.metric_plugin import import_metric
-from foldwise.predictions.metrics import METRICS, Column, Metric, as_scores, find_metric, target_column
-from foldwise.predictions.quick_metrics import MEANS, quick_score
-from foldwise.predictions.table import class_columns
-
-
-def numeric_columns(predictions: pd.DataFrame, id_col: str | None) -> list[str]:
-    return [name for name in predictions.select_dtypes(["number", "bool"]) if name not in (id_col, "fold")]
+from foldwise.predictions.direction import as_loss, metric_mode
+from foldwise.predictions.metrics import MeanOverRows, Metric, find_metric, squared_errors
+from foldwise.predictions.scoring import as_scores, import_metric, mean_of_known
+from foldwise.predictions.table import Predictions
+from foldwise.predictions.target_values import TargetValues
 
 
 @dataclass(frozen=True)
 class Judge:
-    """Calls `calc_metric`. Values are arrays with a row for each of `rows`, and a column for each of `columns`."""
+    """Calls `calc_metric`."""
 
     cfg: Config
     calc_metric: Callable[..., Any]
-    predictions: pd.DataFrame  # lends the ids, and any text
+    predictions: Predictions  # lends the ids and any text to other values
     rows: pd.DataFrame
 
     @classmethod
-    def of(cls, cfg: Config, predictions: pd.DataFrame, rows: pd.DataFrame) -> "Judge":
-        return cls(cfg, import_metric(cfg), predictions.drop(columns="fold", errors="ignore"), rows)
+    def of(cls, cfg: Config, predictions: Predictions, rows: pd.DataFrame) -> "Judge":
+        return cls(cfg, import_metric(cfg), predictions.without_folds(), rows)
 
     @property
     def columns(self) -> list[str]:
-        return numeric_columns(self.predictions, self.cfg.id_col)
+        return self.predictions.numeric_columns
 
     def scores(self, values: np.ndarray | None = None) -> dict[str, float]:
-        predictions = self.predictions.copy()  # a metric may change what it is given
-        if values is not None:
-            predictions[self.columns] = values
+        """Of `values`, or of its own predictions. The metric gets copies, since it may change them."""
+        if values is None:
+            frame = self.predictions.frame.copy()
+        else:
+            frame = self.predictions.with_array(self.columns, values).frame
         with redirect_stdout(io.StringIO()):
-            return as_scores(self.calc_metric(self.cfg, predictions, self.rows.copy(), "val"))
+            return as_scores(self.calc_metric(self.cfg, frame, self.rows.copy(), "val"))
 
     def score(self, values: np.ndarray | None = None) -> float:
         return self.scores(values).get("score", math.nan)
 
+    def loss(self, values: np.ndarray) -> float:
+        return as_loss(self.score(values), metric_mode(self.cfg))
+
     def take(self, chosen: np.ndarray) -> "Judge":
-        predictions, rows = (table[chosen].reset_index(drop=True) for table in (self.predictions, self.rows))
-        return replace(self, predictions=predictions, rows=rows)
+        """For the rows that a mask marks."""
+        return replace(self, predictions=self.predictions.take(chosen), rows=self.rows[chosen].reset_index(drop=True))
 
     def only(self, target: str) -> "Judge":
         """A judge that is enough while only this target's columns change."""
@@ -61,79 +65,82 @@ class Judge:
 
 
 @dataclass(frozen=True)
-class Target:
+class JudgedTarget:
     places: list[int]  # of its columns among the values
-    known: np.ndarray  # which rows have a truth
+    known: np.ndarray  # marks the rows that have a truth
     truth: np.ndarray  # of those rows
     classes: list[str] | None
 
-    def column(self, values: np.ndarray) -> Column:
-        predicted = values[:, self.places] if self.classes else values[:, self.places[0]]
-        predicted = predicted if len(self.truth) == len(values) else predicted[self.known]
-        if self.classes and (unseen := len(self.classes) - len(self.places)):
-            predicted = np.pad(predicted, ((0, 0), (0, unseen)))
-        return Column(self.truth, predicted, self.classes)
+    def beside(self, values: np.ndarray) -> TargetValues:
+        if len(self.truth) == len(values):
+            rows: Any = slice(None)  # spares a copy
+        else:
+            rows = self.known
+        if self.classes:
+            return TargetValues.padded(self.truth, values[:, self.places][rows], self.classes)
+        return TargetValues(self.truth, values[:, self.places[0]][rows])
+
+    def take(self, chosen: np.ndarray) -> "JudgedTarget":
+        return replace(self, known=self.known[chosen], truth=self.truth[chosen[self.known]])
 
 
 @dataclass(frozen=True)
 class StockJudge:
-    """The same answers as a `Judge` whose metric is a stock one, without tables in between."""
+    """The same answers as a `Judge` whose metric is a stock one, without DataFrames in between."""
 
-    cfg: Config
     metric: Metric
+    mode: str
     columns: list[str]
-    targets: dict[str, Target]
+    targets: dict[str, JudgedTarget]
 
     @classmethod
-    def matching(cls, cfg: Config, predictions: pd.DataFrame, rows: pd.DataFrame, score: float) -> "StockJudge | None":
+    def matching(cls, cfg: Config, predictions: Predictions, rows: pd.DataFrame, score: float) -> "StockJudge | None":
         """None unless it gives `score`, which `calc_metric` gave: users edit metrics.py, and may keep the name."""
-        metric, columns, targets = find_metric(cfg.metric), numeric_columns(predictions, cfg.id_col), {}
-        if metric is None:
+        metric = find_metric(cfg.metric)
+        names = as_list(cfg.target_cols)
+        if metric is None or not all(predictions.has_numbers_for(name) for name in names):
             return None
-        with suppress(UsageError, ValueError):
-            for name in as_list(cfg.target_cols):
-                column = target_column(cfg, predictions, rows, name)
-                places = [columns.index(own) for own in class_columns(predictions, name, cfg).values() or [name]]
-                targets[name] = Target(places, rows[name].notna().to_numpy(), column.truth, column.classes)
-            judge = cls(cfg, metric, columns, targets)
-            if math.isclose(judge.score(predictions[columns].to_numpy(float)), score, rel_tol=1e-9):
-                return judge
+        columns = predictions.numeric_columns
+        try:
+            targets = {}
+            for name in names:
+                values = TargetValues.of(predictions, rows, name)
+                places = [columns.index(column) for column in predictions.columns_of(name)]
+                targets[name] = JudgedTarget(places, rows[name].notna().to_numpy(), values.truth, values.classes)
+            judge = cls(metric, metric_mode(cfg), columns, targets)
+            stock_score = judge.score(predictions.array(columns))
+        except (UsageError, ValueError):  # an edited metric may take what the stock one does not
+            return None
+        if not math.isclose(stock_score, score, rel_tol=1e-9):
+            return None
+        return judge
+
+    @property
+    def mean_over_rows(self) -> MeanOverRows | None:
+        if isinstance(self.metric.score, MeanOverRows):
+            return self.metric.score
         return None
 
     @property
-    def row_terms(self) -> tuple[Callable[[Column], np.ndarray], float] | None:
-        return MEANS.get(self.metric)
-
-    @property
     def is_quadratic(self) -> bool:
-        numeric = not any(target.classes for target in self.targets.values())
-        return numeric and self.metric in (METRICS["mse"], METRICS["rmse"])
+        """Whether each row's term is the square of its value less its truth."""
+        if any(target.classes for target in self.targets.values()):
+            return False
+        return self.mean_over_rows is not None and self.mean_over_rows.terms is squared_errors
 
     def score(self, values: np.ndarray) -> float:
-        columns = (target.column(values) for target in self.targets.values() if len(target.truth))
+        targets = [target for target in self.targets.values() if len(target.truth)]
         with warnings.catch_warnings(action="ignore"):
-            scores = [score for column in columns if not math.isnan(score := quick_score(self.metric, column))]
-        return float(np.mean(scores)) if scores else math.nan
+            return mean_of_known([self.metric.score(target.beside(values)) for target in targets])
+
+    def loss(self, values: np.ndarray) -> float:
+        return as_loss(self.score(values), self.mode)
 
     def take(self, chosen: np.ndarray) -> "StockJudge":
-        targets = {
-            name: replace(target, known=target.known[chosen], truth=target.truth[chosen[target.known]])
-            for name, target in self.targets.items()
-        }
-        return replace(self, targets=targets)
+        return replace(self, targets={name: target.take(chosen) for name, target in self.targets.items()})
 
     def only(self, target: str) -> "StockJudge":
         return replace(self, targets={target: self.targets[target]})
 
 
 AnyJudge = Judge | StockJudge
-
-
-def as_loss(cfg: Config, score: float) -> float:
-    """Lower is better, and no score at all is worst."""
-    return math.inf if math.isnan(score) else score if metric_mode(cfg) == "min" else -score
-
-
-def finite(value: float | None) -> float | None:
-    """A figure as JSON holds it."""
-    return float(value) if value is not None and math.isfinite(value) else None

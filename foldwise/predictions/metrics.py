@@ -1,246 +1,266 @@
-"""Stock metrics, on scikit-learn and SciPy."""
+"""The stock metrics. To add one, write its function here and list it in `METRICS`.
+
+A blend's search and the bootstrap score thousands of times, so the common ones are plain NumPy, and what a metric
+refuses is a function apart, which a search need not repeat. scikit-learn and SciPy are slow to import, so the metrics
+that call them import them.
+"""
 
 import math
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.predictions.table import class_columns, label_text, positive_class, rows_by_id, to_predictions
+from foldwise.predictions.classes import class_numbers, positive_class
+from foldwise.predictions.target_values import TargetValues
+
+_EPSILON = np.finfo(float).eps
 
 
-@dataclass
-class Column:
-    """One target's known values and their predictions.
+@dataclass(frozen=True)
+class MeanOverRows:
+    """A score that is a power of the mean of a term for each row. The bootstrap works the terms out only once."""
 
-    With `classes`, `truth` holds class numbers and `predicted` a probability per class. Classes that only the
-    truth has come last, with probability 0.
-    """
+    terms: Callable[[TargetValues], np.ndarray]
+    power: float = 1
 
-    truth: np.ndarray
-    predicted: np.ndarray
-    classes: list[str] | None = None
-
-    @property
-    def labels(self) -> np.ndarray:
-        if self.classes:
-            return self.predicted.argmax(axis=1)
-        binary = np.isin(self.truth, (0, 1)).all() and self.predicted.max() < 1.5
-        low, high = (0, 1) if binary else (self.truth.min(), self.truth.max())
-        return np.clip(round_half_up(self.predicted), low, high)
-
-    @property
-    def numbers(self) -> tuple[np.ndarray, np.ndarray]:
-        """Truth and prediction as numbers; for classes that are numbers, the expected value."""
-        if not self.classes:
-            return self.truth, self.predicted
-        values = pd.to_numeric(pd.Series(self.classes), errors="coerce").to_numpy(float)
-        if np.isnan(values).any():
-            raise UsageError(f"This metric needs numbers, but the classes are {first_few(self.classes)}.")
-        return values[self.truth], self.predicted @ values
-
-
-def round_half_up(values: Any) -> np.ndarray:
-    return np.floor(np.asarray(values) + 0.5)
-
-
-def _sklearn() -> Any:
-    from sklearn import metrics  # slow to import, and needed only when there is something to score
-
-    return metrics
-
-
-def _ranking(name: str) -> Callable[[Column], float]:
-    """A binary score; with more classes, its mean over the classes that occur, each against the rest."""
-
-    def score(column: Column) -> float:
-        function = getattr(_sklearn(), name)
-        present = np.unique(column.truth)
-        if len(present) < 2:
-            return math.nan
-        if not column.classes:
-            return function(column.truth, column.predicted)
-        chosen = [positive_class(column.classes)] if len(column.classes) == 2 else present
-        return float(np.mean([function(column.truth == k, column.predicted[:, k]) for k in chosen]))
-
-    return score
-
-
-def _log_loss(column: Column) -> float:
-    if not column.classes:
-        return _sklearn().log_loss(column.truth, column.predicted, labels=[0, 1])
-    probabilities = column.predicted / column.predicted.sum(axis=1, keepdims=True)
-    return _sklearn().log_loss(column.truth, probabilities, labels=range(len(column.classes)))
-
-
-def _f1(column: Column) -> float:
-    binary = len(column.classes) == 2 if column.classes else np.isin([column.truth, column.labels], (0, 1)).all()
-    if not binary:
-        return _sklearn().f1_score(column.truth, column.labels, average="macro", zero_division=0)
-    positive = positive_class(column.classes) if column.classes else 1
-    return _sklearn().f1_score(column.truth == positive, column.labels == positive, zero_division=0)
-
-
-def _kappa(column: Column) -> float:
-    truth, labels = column.truth, column.labels
-    if column.classes:
-        grades = pd.to_numeric(pd.Series(column.classes), errors="coerce")
-        if grades.notna().all():  # else the columns' order is the order of the grades
-            truth, labels = grades.to_numpy()[truth], grades.to_numpy()[labels]
-    return _sklearn().cohen_kappa_score(truth, labels, weights="quadratic")
-
-
-def _map_at(k: int) -> Callable[[Column], float]:
-    def score(column: Column) -> float:
-        if not column.classes:
-            raise UsageError("map@k needs a probability column for each class.")
-        hits = np.argsort(-column.predicted, axis=1, kind="stable")[:, :k] == column.truth[:, None]
-        return float((hits / np.arange(1, hits.shape[1] + 1)).sum(axis=1).mean())
-
-    return score
-
-
-def _regression(name: str) -> Callable[[Column], float]:
-    return lambda column: getattr(_sklearn(), name)(*column.numbers)
-
-
-def _rmsle(column: Column) -> float:
-    truth, predicted = column.numbers
-    return _sklearn().root_mean_squared_log_error(truth, predicted.clip(min=0))
-
-
-def _correlation(name: str) -> Callable[[Column], float]:
-    def score(column: Column) -> float:
-        from scipy import stats
-
-        return getattr(stats, name)(*column.numbers).statistic if len(column.truth) > 1 else math.nan
-
-    return score
+    def __call__(self, values: TargetValues) -> float:
+        return self.terms(values).mean() ** self.power
 
 
 @dataclass(frozen=True)
 class Metric:
-    score: Callable[[Column], float]
-    mode: str
-    wants: str  # what a submission holds for it: "labels", "probabilities", "numbers" or "ranking"
-    k: int = 0
+    name: str
+    score: Callable[[TargetValues], float]
+    mode: Literal["max", "min"]
+    wants: Literal["labels", "probabilities", "numbers", "ranking"]  # what a submission holds for it
+    check: Callable[[TargetValues], None] | None = None  # raises a ValueError for what it cannot score
+    aliases: tuple[str, ...] = ()
+    order_only: bool = False  # ranks score as the predictions do
+    graded: bool = False  # its classes have an order
+    top_k: int = 0  # the length of a ranking
+
+    @property
+    def needs_true_probabilities(self) -> bool:
+        return self.wants == "probabilities" and not self.order_only
 
 
-METRICS = {
-    "accuracy": Metric(lambda column: _sklearn().accuracy_score(column.truth, column.labels), "max", "labels"),
-    "log_loss": Metric(_log_loss, "min", "probabilities"),
-    "roc_auc": Metric(_ranking("roc_auc_score"), "max", "probabilities"),
-    "average_precision": Metric(_ranking("average_precision_score"), "max", "probabilities"),
-    "f1": Metric(_f1, "max", "labels"),
-    "qwk": Metric(_kappa, "max", "labels"),
-    "mse": Metric(_regression("mean_squared_error"), "min", "numbers"),
-    "rmse": Metric(_regression("root_mean_squared_error"), "min", "numbers"),
-    "rmsle": Metric(_rmsle, "min", "numbers"),
-    "mae": Metric(_regression("mean_absolute_error"), "min", "numbers"),
-    "r2": Metric(_regression("r2_score"), "max", "numbers"),
-    "pearson": Metric(_correlation("pearsonr"), "max", "numbers"),
-    "spearman": Metric(_correlation("spearmanr"), "max", "numbers"),
-}
-_ALIASES = {"acc": "accuracy", "logloss": "log_loss", "auc": "roc_auc", "ap": "average_precision"} | {
-    "kappa": "qwk",
-    "quadratic_kappa": "qwk",
-}
+def squared_errors(values: TargetValues) -> np.ndarray:
+    truth, predicted = values.numbers()
+    return np.square(truth - predicted)
+
+
+def absolute_errors(values: TargetValues) -> np.ndarray:
+    truth, predicted = values.numbers()
+    return np.abs(truth - predicted)
+
+
+def squared_log_errors(values: TargetValues) -> np.ndarray:
+    truth, predicted = values.numbers()
+    return np.square(np.log1p(truth) - np.log1p(predicted.clip(min=0)))
+
+
+def r2(values: TargetValues) -> float:
+    from sklearn.metrics import r2_score
+
+    return r2_score(*values.numbers())
+
+
+def pearson(values: TargetValues) -> float:
+    from scipy.stats import pearsonr
+
+    if len(values.truth) < 2:
+        return math.nan
+    return pearsonr(*values.numbers()).statistic
+
+
+def spearman(values: TargetValues) -> float:
+    from scipy.stats import spearmanr
+
+    if len(values.truth) < 2:
+        return math.nan
+    return spearmanr(*values.numbers()).statistic
+
+
+def right_labels(values: TargetValues) -> np.ndarray:
+    return values.labels() == values.truth
+
+
+def f1(values: TargetValues) -> float:
+    """That of the positive class where there are two, and else the mean over the labels that occur."""
+    labels, truth, predicted = _places_among_labels(values.truth, values.labels())
+    hits = np.bincount(truth[truth == predicted], minlength=len(labels))
+    counts = np.bincount(truth, minlength=len(labels)) + np.bincount(predicted, minlength=len(labels))
+    by_label = 2 * hits / counts
+    if values.classes and len(values.classes) == 2:
+        return by_label[labels == positive_class(values.classes)].sum()
+    if not values.classes and set(labels) <= {0, 1}:
+        return by_label[labels == 1].sum()
+    return by_label.mean()
+
+
+def quadratic_kappa(values: TargetValues) -> float:
+    """A mistake costs the square of its distance, counted in the grades that occur."""
+    _, truth, predicted = _places_among_labels(*_grades(values))
+    cost = np.square(truth - predicted).mean()
+    cost_by_chance = np.square(truth).mean() + np.square(predicted).mean() - 2 * truth.mean() * predicted.mean()
+    if not cost_by_chance:
+        return math.nan
+    return 1 - cost / cost_by_chance
+
+
+def _grades(values: TargetValues) -> tuple[np.ndarray, np.ndarray]:
+    """True and predicted. Classes that are words are graded in the order of their columns."""
+    if values.classes:
+        numbers = class_numbers(values.classes)
+        if numbers is not None:
+            return numbers[values.truth], numbers[values.labels()]
+    return values.truth, values.labels()
+
+
+def _places_among_labels(truth: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The labels that occur, sorted, and the places of the true and the predicted ones among them."""
+    places, labels = pd.factorize(np.concatenate([truth, predicted]), sort=True)
+    return labels, places[: len(truth)], places[len(truth) :]
+
+
+def log_losses(values: TargetValues) -> np.ndarray:
+    truth, predicted = values.truth, values.predicted
+    if values.classes:
+        of_the_truth = predicted[np.arange(len(truth)), truth] / predicted.sum(axis=1)
+    else:
+        of_the_truth = np.where(truth == 1, predicted, 1 - predicted)
+    return -np.log(of_the_truth.clip(_EPSILON, 1 - _EPSILON))
+
+
+def roc_auc(values: TargetValues) -> float:
+    return _one_against_the_rest(_binary_auc, values)
+
+
+def _binary_auc(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """The share of pairs of a positive and a negative row that are in the right order. A tie counts half."""
+    is_positive = truth == truth.max()
+    positives = np.sort(predicted[is_positive])
+    negatives = np.sort(predicted[~is_positive])
+    below = negatives.searchsorted(positives, "left").sum()
+    below_or_tied = negatives.searchsorted(positives, "right").sum()
+    return (below + below_or_tied) / 2 / (len(positives) * len(negatives))
+
+
+def average_precision(values: TargetValues) -> float:
+    from sklearn.metrics import average_precision_score
+
+    return _one_against_the_rest(average_precision_score, values)
+
+
+def _one_against_the_rest(binary_score: Callable[[np.ndarray, np.ndarray], float], values: TargetValues) -> float:
+    """With more than two classes, the mean over those that occur."""
+    if values.truth.min() == values.truth.max():
+        return math.nan
+    if not values.classes:
+        return binary_score(values.truth, values.predicted)
+    if len(values.classes) == 2:
+        positive = positive_class(values.classes)
+        return binary_score(values.truth == positive, values.predicted[:, positive])
+    places = np.unique(values.truth)
+    return float(np.mean([binary_score(values.truth == place, values.predicted[:, place]) for place in places]))
+
+
+def mean_average_precision(values: TargetValues, k: int) -> float:
+    if not values.classes:
+        raise UsageError("map@k needs a probability column for each class.")
+    likeliest = np.argsort(-values.predicted, axis=1, kind="stable")[:, :k]
+    hits = likeliest == values.truth[:, None]
+    return float((hits / np.arange(1, hits.shape[1] + 1)).sum(axis=1).mean())
+
+
+def _check_finite(values: TargetValues) -> None:
+    truth, _ = values.numbers()
+    _refuse(truth[~np.isfinite(truth)], "finite targets")
+
+
+def _check_logarithms(values: TargetValues) -> None:
+    truth, _ = values.numbers()
+    _refuse(truth[~np.isfinite(truth) | (truth <= -1)], "finite targets above -1")
+
+
+def _check_labels(values: TargetValues) -> None:
+    _refuse(values.truth[values.truth % 1 != 0], "classes or whole numbers as targets")
+
+
+def _check_grades(values: TargetValues) -> None:
+    grades = np.concatenate(_grades(values))
+    _refuse(grades[grades % 1 != 0], "whole numbers as grades")
+
+
+def _check_two_labels(values: TargetValues) -> None:
+    labels = np.unique(values.truth)
+    if values.classes or len(labels) < 2:
+        return
+    _check_labels(values)
+    if len(labels) > 2:
+        _refuse(labels, "two different targets, or a probability column for each class")
+
+
+def _check_probabilities(values: TargetValues) -> None:
+    probabilities = values.predicted
+    if values.classes:
+        if len(values.classes) < 2:
+            _refuse(np.array(values.classes), "at least two classes")
+        probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
+    else:
+        _refuse(values.truth[~np.isin(values.truth, (0, 1))], "targets of 0 and 1, or a column for each class")
+    in_range = (probabilities >= 0) & (probabilities <= 1)
+    _refuse(values.predicted[~in_range], "probabilities from 0 to 1")
+
+
+def _refuse(wrong: np.ndarray, needed: str) -> None:
+    if len(wrong):
+        raise ValueError(f"it needs {needed}, but got {first_few(np.unique(wrong))}")
+
+
+METRICS = (
+    Metric("accuracy", MeanOverRows(right_labels), "max", "labels", _check_labels, aliases=("acc",)),
+    Metric("log_loss", MeanOverRows(log_losses), "min", "probabilities", _check_probabilities, aliases=("logloss",)),
+    Metric("roc_auc", roc_auc, "max", "probabilities", _check_two_labels, aliases=("auc",), order_only=True),
+    Metric("average_precision", average_precision, "max", "probabilities", aliases=("ap",), order_only=True),
+    Metric("f1", f1, "max", "labels", _check_labels),
+    Metric("qwk", quadratic_kappa, "max", "labels", _check_grades, aliases=("kappa", "quadratic_kappa"), graded=True),
+    Metric("mse", MeanOverRows(squared_errors), "min", "numbers", _check_finite),
+    Metric("rmse", MeanOverRows(squared_errors, power=0.5), "min", "numbers", _check_finite),
+    Metric("rmsle", MeanOverRows(squared_log_errors, power=0.5), "min", "numbers", _check_logarithms),
+    Metric("mae", MeanOverRows(absolute_errors), "min", "numbers", _check_finite),
+    Metric("r2", r2, "max", "numbers"),
+    Metric("pearson", pearson, "max", "numbers"),
+    Metric("spearman", spearman, "max", "numbers", order_only=True),
+)
+
+
+@cache  # so that every spelling gives the same object
+def _map_at(k: int) -> Metric:
+    return Metric(f"map@{k}", partial(mean_average_precision, k=k), "max", "ranking", top_k=k)
 
 
 def find_metric(name: str | None) -> Metric | None:
     name = (name or "").lower().replace("-", "_").replace(" ", "_")
-    if match := re.fullmatch(r"map@?([1-9]\d*)", name):
-        return Metric(_map_at(int(match[1])), "max", "ranking", int(match[1]))
-    return METRICS.get(_ALIASES.get(name, name))
+    ranking = re.fullmatch(r"map@?([1-9]\d*)", name)
+    if ranking:
+        return _map_at(int(ranking[1]))
+    for metric in METRICS:
+        if name == metric.name or name in metric.aliases:
+            return metric
+    return None
 
 
 def require_metric(name: str) -> Metric:
-    if metric := find_metric(name):
+    metric = find_metric(name)
+    if metric:
         return metric
-    known = [*METRICS, "map@3"]
+    known = [metric.name for metric in METRICS] + ["map@3"]
     hint = did_you_mean(name, known) or f" The stock metrics are {', '.join(known)}."
     raise UsageError(f"{name} is no stock metric, and there is no metrics/{name}.py.{hint}")
-
-
-def stock_metric(cfg: Config, predictions: Any, df: pd.DataFrame) -> dict[str, float] | None:
-    """`cfg.metric` as `score`, and `cfg.extra_metrics`. With several targets, each column and their mean."""
-    metrics = {name: require_metric(name) for name in [*as_list(cfg.metric), *as_list(cfg.extra_metrics)]}
-    if not metrics:
-        return None
-    targets = as_list(cfg.target_cols)
-    if not targets or not isinstance(df, pd.DataFrame):
-        raise UsageError("A stock metric needs target_cols, and a dataset whose df is a table that has them.")
-    if isinstance(predictions, dict):
-        raise UsageError("A stock metric needs predictions: set post_process_pipeline, to pp_stock for example.")
-    if not isinstance(predictions, pd.DataFrame):
-        predictions = to_predictions(cfg, df, predictions)
-    if cfg.id_col in predictions and cfg.id_col in df and predictions[cfg.id_col].is_unique:
-        predictions = rows_by_id(predictions, df[cfg.id_col], str(cfg.id_col), "the table")
-    elif len(predictions) != len(df):
-        raise UsageError(f"There are {len(predictions)} predictions for {len(df)} rows.")
-
-    columns = {target: target_column(cfg, predictions, df, target) for target in targets}
-    scores = {}
-    for name, metric in metrics.items():
-        by_target = {target: _score(metric, column) for target, column in columns.items()}
-        # A column that has no score, such as an AUC with one class, stays out. A NaN prediction spoils the mean.
-        counted = [s for t, s in by_target.items() if not math.isnan(s) or not np.isfinite(columns[t].predicted).all()]
-        scores[name] = float(np.mean(counted)) if counted else math.nan
-        if len(targets) > 1:
-            scores |= {f"{name}_{target}": score for target, score in by_target.items()}
-    return ({"score": scores[cfg.metric]} if cfg.metric else {}) | scores
-
-
-def _score(metric: Metric, column: Column) -> float:
-    if not len(column.truth) or not np.isfinite(column.predicted).all():
-        return math.nan
-    with warnings.catch_warnings(action="ignore"):  # they warn of what the NaN already says
-        return float(metric.score(column))
-
-
-def target_column(cfg: Config, predictions: pd.DataFrame, df: pd.DataFrame, target: str) -> Column:
-    if target not in df:
-        raise UsageError(f"The table has no column {target}.{did_you_mean(target, df.columns)}")
-    known = df[target].notna().to_numpy()
-    truth = df[target][known]
-    by_class = class_columns(predictions, target, cfg)
-    if by_class:
-        probabilities = predictions[list(by_class.values())].to_numpy(float)[known]
-    elif target not in predictions:
-        raise UsageError(f"The predictions have no column {target} or {target}_<class>: {first_few(predictions)}.")
-    elif not pd.api.types.is_numeric_dtype(predictions[target]):  # labels, spelled out
-        one_hot = pd.get_dummies(predictions[target][known].map(label_text))
-        by_class, probabilities = dict.fromkeys(one_hot.columns, target), one_hot.to_numpy(float)
-    elif not pd.api.types.is_numeric_dtype(truth := truth.infer_objects()) and len(truth):
-        raise UsageError(f"{target} holds classes such as {truth.iloc[0]!r}, so it needs columns {target}_<class>.")
-    else:
-        return Column(truth.to_numpy(float), predictions[target].to_numpy(float)[known])
-
-    codes, names = pd.factorize(truth)
-    names = [label_text(name) for name in names]
-    if names and not by_class.keys() & names and len(by_class) > 1 and len(names) > 1:
-        raise UsageError(f"{target} holds {first_few(names)}, but the predicted classes are {first_few(by_class)}.")
-    classes = [*by_class, *(name for name in dict.fromkeys(names) if name not in by_class)]
-    numbers = np.array([classes.index(name) for name in names], dtype=int)[codes]
-    return Column(numbers, np.pad(probabilities, ((0, 0), (0, len(classes) - len(by_class)))), classes)
-
-
-def as_scores(value: Any) -> dict[str, float]:
-    """What a `calc_metric` returned, as numbers by name."""
-    if value is None:
-        return {}
-    scores: dict[str, float] = {}
-    for key, item in (value if isinstance(value, dict) else {"score": value}).items():
-        if isinstance(item, dict):
-            scores |= {f"{key}_{name}": number for name, number in as_scores(item).items()}
-        elif isinstance(item, int | float) or (hasattr(item, "item") and math.prod(item.shape) == 1):
-            scores[str(key)] = float(item.item() if hasattr(item, "item") else item)
-        elif key == "score" and item is not None:
-            raise TypeError(f"calc_metric must give a number as the score, not a {type(item).__name__}.")
-    return scores

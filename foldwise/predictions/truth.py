@@ -8,8 +8,8 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.tables import read_table
-from foldwise.predictions.averaging import positions_of
+from foldwise.predictions.splits import read_config_table, validated_folds, validation_rows
+from foldwise.predictions.table import Predictions, positions_of
 
 
 class Truth:
@@ -17,13 +17,9 @@ class Truth:
 
     def __init__(self, cfg: Config) -> None:
         self.cfg = cfg
-        self.key = "val_df" if cfg.val_df else "train_df"
-
-    def _read(self, key: str, path: str) -> pd.DataFrame:
-        if not os.path.exists(path := os.path.expanduser(path)):
-            raise UsageError(f"{key} is {path}, which does not exist. Run this in the competition folder.")
-        cfg = self.cfg
-        return read_table(path, cfg.id_col, label_cols=as_list(cfg.target_cols), encoding=cfg.table_encoding)
+        self.key = "train_df"
+        if cfg.val_df:
+            self.key = "val_df"
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -33,9 +29,11 @@ class Truth:
             raise UsageError("The config names no train_df or val_df, so there is no table of folds and targets.")
         if not isinstance(paths, list):
             return self._read(self.key, paths)
-        tables = enumerate(self._read(self.key, path) for path in paths)
-        rows = [table[table["fold"] == k] if "fold" in table else table.assign(fold=k) for k, table in tables]
-        return pd.concat(rows, ignore_index=True)
+        parts = []
+        for fold, path in enumerate(paths):
+            rows = validation_rows(self._read(self.key, path), fold)
+            parts.append(rows.assign(fold=fold))
+        return pd.concat(parts, ignore_index=True)
 
     @cached_property
     def folds(self) -> list[int]:
@@ -51,8 +49,7 @@ class Truth:
             raise UsageError(
                 f"train_df has no fold column.{did_you_mean('fold', table.columns)} Add one with `foldwise folds`."
             )
-        folds = sorted(int(fold) for fold in table["fold"].unique())
-        return [fold for fold in folds[forward:] if fold >= 0]  # the earliest rows have no past to train on
+        return validated_folds(table, cfg.fold_mode)
 
     @cached_property
     def validated(self) -> pd.DataFrame:
@@ -60,17 +57,31 @@ class Truth:
         table = self.table
         if self.cfg.id_col not in table:
             raise UsageError(f"{self.key} has no column {self.cfg.id_col} (id_col) to join predictions by.")
-        if "fold" not in table or (self.cfg.fold is None and self.cfg.val_df):
+        is_holdout = self.cfg.fold is None and self.cfg.val_df
+        if is_holdout or "fold" not in table:
             return table
         return table[table["fold"].isin(self.folds)].reset_index(drop=True)
 
-    def join(self, oof: pd.DataFrame, name: str = "the OOF") -> tuple[pd.DataFrame, pd.DataFrame]:
+    def pair(self, oof: Predictions) -> tuple[Predictions, pd.DataFrame]:
         """The OOF's rows and the table's, side by side in the table's order. An id's row repeats as the table's do."""
-        table, id_col = self.validated, self.cfg.id_col
-        positions = positions_of(table[id_col], oof[id_col])
-        found = positions >= 0
-        used = np.bincount(positions[found], minlength=len(oof)) > 0
-        if not used.all():
-            raise UsageError(f"{name} has ids that {self.key} does not validate on: {first_few(oof[id_col][~used])}.")
-        rows = table if found.all() else table[found].reset_index(drop=True)
-        return oof.iloc[positions[found]].reset_index(drop=True).assign(**{str(id_col): rows[id_col]}), rows
+        rows = self.validated
+        positions = positions_of(rows[self.cfg.id_col], oof.ids)
+        predicted = positions >= 0
+        if not predicted.all():
+            rows = rows[predicted].reset_index(drop=True)
+            positions = positions[predicted]
+        unknown = oof.ids[np.bincount(positions, minlength=len(oof)) == 0]
+        if len(unknown):
+            raise UsageError(f"{oof.name} has ids that {self.key} does not validate on: {first_few(unknown)}.")
+        return oof.take(positions).with_ids(rows[self.cfg.id_col]), rows
+
+    def join(self, oof: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """`pair` for a notebook's DataFrame."""
+        paired, rows = self.pair(Predictions.from_frame(oof, self.cfg, "the OOF"))
+        return paired.frame, rows
+
+    def _read(self, key: str, path: str) -> pd.DataFrame:
+        path = os.path.expanduser(path)
+        if not os.path.exists(path):
+            raise UsageError(f"{key} is {path}, which does not exist. Run this in the competition folder.")
+        return read_config_table(self.cfg, path)

@@ -15,7 +15,8 @@ from foldwise.core.files import PARTIAL, disk_errors, write_json
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.project import ProjectSpec
-from foldwise.workflow.predict import PathLike, final_checkpoint, load_members
+from foldwise.workflow.predict import PathLike, load_members
+from foldwise.workflow.predict.runs import final_checkpoint
 
 _PACKAGE = Path(__file__).parents[1]
 _ABOUT = "bundle.json"
@@ -73,7 +74,8 @@ def bundle(run: PathLike, out: PathLike, trial: bool = True) -> Bundle:
         with disk_errors(out):
             _copy_runs({made / "run" / places[name]: member for name, member in members.items()})
             if blend:
-                _copy_blend(run, made / "run", places)
+                blend.moved(made / "run", places).save()
+                shutil.copytree(run / "source", made / "run/source", ignore=_NO_CACHES)
             shutil.copytree(_PACKAGE, made / "lib/foldwise", ignore=shutil.ignore_patterns("__pycache__", "template"))
             (made / "predict.py").write_text(_SCRIPT, encoding="utf-8")
             listing = {
@@ -115,14 +117,6 @@ def _copy_runs(experiments: Mapping[Path, Experiment]) -> None:
     if stripped.returncode:
         kind = UsageError if stripped.returncode == UsageError.status else FoldwiseError
         raise kind(stripped.stderr.strip() or f"Copying the weights ended with status {stripped.returncode}.")
-
-
-def _copy_blend(source: Path, target: Path, places: Mapping[str, str]) -> None:
-    recipe = read_stored(source / "blend.json")
-    for name, place in places.items():
-        recipe["members"][name]["path"] = place
-    write_json(target / "blend.json", recipe)
-    shutil.copytree(source / "source", target / "source", ignore=_NO_CACHES)
 
 
 def _move_in(made: Path, out: Path) -> None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,26 +9,42 @@ from typing import Any
 
 import pandas as pd
 
-from foldwise.config.options import Config
+from foldwise.config.options import Config, as_list
+from foldwise.config.plugins import imports_restored
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.files import digest, read_json
-from foldwise.core.tables import read_table
-from foldwise.predictions.averaging import average, average_runs, target_columns
 from foldwise.predictions.direction import metric_mode
 from foldwise.predictions.metrics import find_metric
+from foldwise.predictions.submission import own_to_submission
+from foldwise.predictions.table import Predictions
 from foldwise.predictions.truth import Truth
-from foldwise.store.migrations import read_stored
 from foldwise.store.run_folder import RunFolder
 from foldwise.store.runs import StoredRun, find_experiments, runs_in
+from foldwise.store.summary import Summary, read_summary
 from foldwise.workflow.jobs.project import ProjectSpec
+from foldwise.workflow.saved_config import set_run_values, with_encoding
 
-SUMMARY, OOF, TEST, SUBMISSION = "cv.json", "oof.csv", "predictions_test.csv", "submission.csv"
+# The files of an experiment's folder, and of a blend's.
+OOF = "oof.csv"
+TEST = "predictions_test.csv"
+SUBMISSION = "submission.csv"
+BLEND = "blend.json"
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
     """Each path's last part, or the whole path where that would not tell two apart."""
-    last = [Path(os.path.abspath(path)).name for path in paths]
-    return [name if last.count(name) == 1 else str(path) for name, path in zip(last, paths, strict=True)]
+    last_parts = [Path(os.path.abspath(path)).name for path in paths]
+    names = []
+    for path, last in zip(paths, last_parts, strict=True):
+        if last_parts.count(last) == 1:
+            names.append(last)
+        else:
+            names.append(str(path))
+    return names
+
+
+def is_blend(path: str | Path) -> bool:
+    return (Path(path) / BLEND).is_file()
 
 
 @dataclass(eq=False)
@@ -37,36 +52,41 @@ class Experiment:
     path: Path
     runs: list[StoredRun]  # finished, of one identity, by fold and seed
     left_out: list[StoredRun]  # unfinished, of another identity, or trained on all rows
+    table_encoding: str | None = None  # in place of the saved option
+    live_project: ProjectSpec | None = None  # what `cv` is running, in place of the saved source
 
     @classmethod
     def load(
-        cls, path: str | Path, identity: str | None = None, records: Iterable[Mapping[str, Any]] | None = None
+        cls,
+        path: str | Path,
+        identity: str | None = None,
+        records: Iterable[Mapping[str, Any]] | None = None,
+        *,
+        table_encoding: str | None = None,
     ) -> "Experiment":
         """The finished runs of one identity: that of cv.json while its runs stand, else that of the latest run.
 
-        Runs of folds from 0 come before a holdout run, and that before fold -1. `records` asks for exactly those runs.
+        `records` asks for exactly those runs. `table_encoding` is that of the user's tables that are not UTF-8.
         """
         path = Path(path)
         started = runs_in(path)
         finished = [run for run in started if run.result and identity in (None, run.identity)]
         if not finished:
-            raise UsageError(_why_nothing(path, started))
-        if records is not None:
-            runs = _recorded(finished, records)
-            if runs is None:
-                raise UsageError(f"Runs of {path} have been replaced or removed since they were used. Blend again.")
+            raise UsageError(_why_nothing_finished(path, started))
+        if records is None:
+            runs = _leading_runs(path, finished)
         else:
-            rank = {id(run): 1 if run.fold is None else 2 * (run.fold < 0) for run in finished}
-            finished = [run for run in finished if rank[id(run)] == min(rank.values())]
-            summed_up = _recorded(finished, read_summary(path).get("runs", []))
-            leader = max(summed_up or finished, key=lambda run: run.manifest.started)
-            runs = [run for run in finished if run.identity == leader.identity]
-        return cls(path, runs, [run for run in started if run not in runs])
+            runs = _recorded_runs(finished, records)
+            if not runs:
+                raise UsageError(f"Runs of {path} have been replaced or removed since they were used. Blend again.")
+        left_out = [run for run in started if run not in runs]
+        return cls(path, runs, left_out, table_encoding)
 
     def require_finished(self) -> "Experiment":
         """Refuse an experiment with a fold that was started and has no finished run yet."""
-        owed = [run for run in self.left_out if not run.result and run.identity == self.identity]
-        if owed := [run for run in owed if run.fold not in (*self.by_fold, None, -1)]:
+        unfinished = [run for run in self.left_out if not run.result and run.identity == self.identity]
+        owed = [run for run in unfinished if run.fold not in (*self.by_fold, None, -1)]
+        if owed:
             raise UsageError(f"{self.path} has not finished: {first_few(run.name for run in owed)}.")
         return self
 
@@ -88,123 +108,166 @@ class Experiment:
     @cached_property
     def options(self) -> Config:
         """The saved options, as plain data. No plug-in is imported for them."""
-        return Config(**read_json(self.runs[0].folder.config))
+        options = Config(**read_json(self.runs[0].folder.config))
+        options.table_encoding = self.table_encoding or options.table_encoding
+        return options
 
     @property
     def mode(self) -> str:
         return metric_mode(self.options)
 
-    @property
-    def source(self) -> ProjectSpec:
-        return ProjectSpec.saved_with(self.runs[0].folder)
+    def project_of(self, run: StoredRun) -> ProjectSpec:
+        return with_encoding(self.live_project or ProjectSpec.saved_with(run.folder), self.table_encoding)
 
-    def config(self, source: ProjectSpec | None = None) -> Config:
+    def config(self, stage: str = "val") -> Config:
         """The config, loaded from the saved source, as a metric or `make_submission` needs it."""
-        cfg, files = (source or self.source).load(), self.runs[0].folder
-        cfg.seed, cfg.run_dir, cfg.assets_dir = files.seed, files.path, files.assets
-        cfg.use_assets, cfg.curr_stage = cfg.assets_dir.is_dir(), "val"
-        cfg.label_range = cfg.label_range or self.runs[0].manifest.overrides.get("label_range")
+        run = self.runs[0]
+        cfg = self.project_of(run).load()
+        set_run_values(cfg, run.folder.path, run.folder.assets, stage, seed=run.seed)
+        cfg.label_range = cfg.label_range or run.manifest.overrides.get("label_range")
         return cfg
 
     @cached_property
-    def stored_summary(self) -> dict[str, Any]:
-        """cv.json, if it tells of just these runs. Else nothing."""
+    def stored_summary(self) -> Summary | None:
+        """cv.json, if it tells of just these runs."""
         summary = read_summary(self.path)
-        return summary if summary.get("runs") == self.records else {}
+        if summary and summary.runs == self.records:
+            return summary
+        return None
 
     @cached_property
     def truth(self) -> Truth:
         return Truth(self.options)
 
-    def predictions(self, run: StoredRun, stage: str) -> pd.DataFrame:
-        """One run's saved predictions for "val" or "test"."""
-        file = run.folder.predictions(stage)
-        if stage == "val" and run.final_result.in_sample:
-            raise UsageError(f"{run.folder.path} was scored on rows that it trained on, so it has no OOF predictions.")
-        if not file.exists():
-            needs = "test_df, " if stage == "test" else "rows to validate on, "
-            raise UsageError(f"There is no {file}. It needs {needs}id_col, and a postprocess that returns a table.")
-        return self.read_predictions(file)
-
-    def read_predictions(self, file: Path) -> pd.DataFrame:
-        """A file that this experiment's postprocess made, with just the columns that are averaged."""
-        id_col = self.options.id_col
-        table = _read_written(file, id_col).drop(columns="fold", errors="ignore")
-        if not table[id_col].is_unique:
-            raise UsageError(f"{file} has several rows for one {id_col}, so it cannot be joined with others.")
-        columns = None if self._has_own_readers else target_columns(table, self.options)
-        return table[[id_col, *columns]] if columns else table
-
-    @cached_property
-    def _has_own_readers(self) -> bool:
-        """Whether the user's own metric or `to_submission` may read more than the targets' columns."""
-        cfg, source = self.options, self.runs[0].folder.source
-        own_metric = not find_metric(cfg.metric) or (source / "metrics" / f"{cfg.metric}.py").exists()
-        postprocess = source.rglob(f"{cfg.post_process_pipeline}.py")
-        return own_metric or any(b"to_submission" in file.read_bytes() for file in postprocess)
-
-    def fold_predictions(self, fold: int | None, stage: str, seed: int | None = None) -> pd.DataFrame:
-        """The mean over a fold's seeds, or one seed's."""
-        runs = [run for run in self.by_fold[fold] if seed in (None, run.seed)]
-        tables = {str(run.folder.predictions(stage)): self.predictions(run, stage) for run in runs}
-        return average(tables, str(self.options.id_col))
-
-    def oof(self, seed: int | None = None) -> pd.DataFrame:
-        """The id, the predictions and `fold`: every validated row once, averaged over the seeds or for one."""
-        id_col = str(self.options.id_col)
-        if seed is None and self.stored_summary.get("rows") and (self.path / OOF).exists():
-            return _read_written(self.path / OOF, id_col)
-        folds = {max(fold or 0, 0): self.fold_predictions(fold, "val", seed) for fold in self.by_fold}
-        if len({frozenset(table.columns) for table in folds.values()}) > 1:
-            raise UsageError(f"The folds of {self.path} predict different columns. Give them all the same classes.")
-        oof = pd.concat([table.assign(fold=fold) for fold, table in folds.items()], ignore_index=True)
-        if oof[id_col].dtype == object:  # some folds' ids may all have looked like numbers
-            oof[id_col] = oof[id_col].astype(str)
-        if oof[id_col].is_unique:
-            return oof
-        if (oof[id_col].value_counts() == len(folds)).all():  # one val_df for all folds
-            return average({f"fold {fold}": table for fold, table in folds.items()}, id_col).assign(fold=min(folds))
-        doubled = oof[id_col][oof[id_col].duplicated()].unique()
-        raise UsageError(f"These ids of {self.path} are validated in several folds: {first_few(doubled)}.")
+    @property
+    def has_oof(self) -> bool:
+        """Runs that predict masks or maps save no predictions by id."""
+        return any(run.folder.predictions("val").exists() for run in self.runs)
 
     @property
     def has_test(self) -> bool:
         return all(run.folder.predictions("test").exists() for run in self.runs)
 
+    def oof(self, seed: int | None = None) -> pd.DataFrame:
+        """The id, the predictions and `fold`: every validated row once, averaged over the seeds or for one."""
+        if seed is None:
+            return self.read_oof().frame
+        return self.oof_from_runs(seed).frame
+
     def test_predictions(self) -> pd.DataFrame:
         """The mean over each fold's seeds, and then over the folds."""
-        if len({digest(run.manifest.predicted_with.get("test_df")) for run in self.runs}) > 1:
+        return self.test_from_runs().frame
+
+    def read_oof(self) -> Predictions:
+        """From oof.csv while that is current, and else from the runs."""
+        summary = self.stored_summary
+        if summary and summary.rows and (self.path / OOF).exists():
+            return Predictions.load(self.path / OOF, self.options).named(str(self.path))
+        return self.oof_from_runs()
+
+    def oof_from_runs(self, seed: int | None = None) -> Predictions:
+        folds = {}
+        for fold in self.by_fold:
+            folds[max(fold or 0, 0)] = self.fold_predictions(fold, "val", seed).named(f"fold {fold}")
+        if len({frozenset(part.frame.columns) for part in folds.values()}) > 1:
+            raise UsageError(f"The folds of {self.path} predict different columns. Give them all the same classes.")
+
+        oof = Predictions.concat([part.with_folds(fold) for fold, part in folds.items()])
+        if not oof.ids.is_unique:
+            share_one_val_df = (oof.ids.value_counts() == len(folds)).all()
+            if not share_one_val_df:
+                doubled = first_few(oof.doubled_ids())
+                raise UsageError(f"These ids of {self.path} are validated in several folds: {doubled}.")
+            oof = Predictions.average(list(folds.values())).with_folds(min(folds))
+        return oof.named(str(self.path))
+
+    def test_from_runs(self) -> Predictions:
+        test_tables = {digest(run.manifest.predicted_with.get("test_df")) for run in self.runs}
+        if len(test_tables) > 1:
             raise UsageError(f"The runs of {self.path} predicted different test tables. Run cv on all its folds again.")
-        tables = ((run.fold, run.name, self.predictions(run, "test")) for run in self.runs)
-        return average_runs(tables, str(self.options.id_col))
+        return self.average_runs({run: self.run_predictions(run, "test") for run in self.runs})
+
+    def average_runs(self, by_run: Mapping[StoredRun, Predictions]) -> Predictions:
+        """Of each run's predictions for one table, the mean over each fold's seeds, and then over the folds."""
+        by_fold = {}
+        for fold, runs in self.by_fold.items():
+            by_fold[fold] = [by_run[run].named(run.name) for run in runs]
+        return Predictions.average_folds(by_fold).named(str(self.path))
+
+    def fold_predictions(self, fold: int | None, stage: str, seed: int | None = None) -> Predictions:
+        """The mean over a fold's seeds, or one seed's."""
+        runs = [run for run in self.by_fold[fold] if seed in (None, run.seed)]
+        if not runs:
+            raise UsageError(f"{self.path} has no finished run of seed {seed} in fold {fold}.")
+        return Predictions.average([self.run_predictions(run, stage) for run in runs])
+
+    def run_predictions(self, run: StoredRun, stage: str) -> Predictions:
+        """What one run saved for "val" or "test"."""
+        if stage == "val" and run.final_result.in_sample:
+            raise UsageError(f"{run.folder.path} was scored on rows that it trained on, so it has no OOF predictions.")
+        file = run.folder.predictions(stage)
+        if not file.exists():
+            rows = {"val": "rows to validate on", "test": "test_df"}[stage]
+            raise UsageError(f"There is no {file}. It needs {rows}, id_col, and a postprocess that returns a table.")
+        return self.read_predictions(file)
+
+    def read_predictions(self, file: Path) -> Predictions:
+        """A file that this experiment's postprocess made, with just the columns that are averaged."""
+        predictions = Predictions.load(file, self.options).without_folds()
+        if not predictions.ids.is_unique:
+            raise UsageError(
+                f"{file} has several rows for one {predictions.id_col}, so it cannot be joined with others."
+            )
+        columns = predictions.columns_of_all(as_list(self.options.target_cols))
+        if not columns or list(predictions.frame) == [predictions.id_col, *columns]:
+            return predictions  # without importing any of the user's code
+        if self._has_own_metric() or self._has_own_to_submission:
+            return predictions  # they may read any column
+        return predictions.select(columns)
+
+    def _has_own_metric(self) -> bool:
+        name = self.options.metric
+        return not find_metric(name) or (self.runs[0].folder.source / "metrics" / f"{name}.py").exists()
+
+    @cached_property
+    def _has_own_to_submission(self) -> bool:
+        with imports_restored():  # the caller may be working with another experiment's plug-ins
+            try:
+                return own_to_submission(self.project_of(self.runs[0]).load()) is not None
+            except Exception:  # a library that it imports is not installed here, say. Then no column is given up.
+                return True
 
 
-def _read_written(file: Path, id_col: str | None) -> pd.DataFrame:
-    """In a column of texts, an empty mask and the class None are predictions, and no gaps."""
-    table = read_table(file, id_col)
-    texts = [name for name in table if pd.api.types.infer_dtype(table[name]) == "string" and table[name].hasnans]
-    return read_table(file, id_col, text_cols=texts) if texts else table
+def _leading_runs(path: Path, finished: list[StoredRun]) -> list[StoredRun]:
+    """Runs of folds from 0 come before a holdout run, and that before fold -1."""
+    of_folds = [run for run in finished if run.fold is not None and run.fold >= 0]
+    holdouts = [run for run in finished if run.fold is None]
+    candidates = of_folds or holdouts or finished
+
+    summary = read_summary(path)
+    summed_up = []
+    if summary:
+        summed_up = _recorded_runs(candidates, summary.runs)
+    leader = max(summed_up or candidates, key=lambda run: run.manifest.started)
+    return [run for run in candidates if run.identity == leader.identity]
 
 
-def read_summary(path: Path) -> dict[str, Any]:
-    with suppress(FileNotFoundError, UsageError):  # it is only ever made from the runs, so it can be made again
-        return read_stored(path / SUMMARY)
-    return {}
-
-
-def _recorded(runs: list[StoredRun], records: Iterable[Mapping[str, Any]]) -> list[StoredRun] | None:
+def _recorded_runs(runs: list[StoredRun], records: Iterable[Mapping[str, Any]]) -> list[StoredRun]:
+    """Empty unless all of them are still there."""
     by_stamp = {run.record["stamp"]: run for run in runs}
     stamps = [record.get("stamp") for record in records]
-    return [by_stamp[stamp] for stamp in stamps] if all(stamp in by_stamp for stamp in stamps) else None
+    if not all(stamp in by_stamp for stamp in stamps):
+        return []
+    return [by_stamp[stamp] for stamp in stamps]
 
 
-def _why_nothing(path: Path, started: list[StoredRun]) -> str:
+def _why_nothing_finished(path: Path, started: list[StoredRun]) -> str:
     if started:
         return f"{path} has no finished run. Not finished: {first_few(run.name for run in started if not run.result)}."
     if not path.exists():
         known = [str(found) for found in find_experiments()]
         return f"There is no experiment {path}.{did_you_mean(str(path), known)}"
-    if (path / "blend.json").is_file():
+    if is_blend(path):
         return f"{path} is a blend. Name its members instead."
     if RunFolder.all_in(path):
         return f"{path} is one fold's folder. Name the experiment, {path.parent}."

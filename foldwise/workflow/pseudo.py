@@ -1,7 +1,7 @@
 """Pseudo-labels that do not leak: fold k's table is labelled by fold k's own models, which never saw its rows."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,20 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import write_json
-from foldwise.core.tables import format_of, read_table, write_table
-from foldwise.predictions.averaging import average, positions_of
-from foldwise.predictions.table import class_columns, label_text
+from foldwise.core.tables import format_of, write_table
+from foldwise.predictions.classes import class_column, label_text
+from foldwise.predictions.splits import read_config_table
+from foldwise.predictions.table import Predictions, positions_of
 from foldwise.store.identity import file_content, score_decides_weights
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.run_folder import fold_name
 from foldwise.workflow.experiments import Experiment
-from foldwise.workflow.predict import predict_runs
+from foldwise.workflow.predict.runs import Request, predict_runs
 
-RECORD, MARK = "pseudo.json", "is_pseudo"
-_KEEPS_TYPES = {"parquet": "parquet", "feather": "parquet", "jsonl": "jsonl"}  # CSV would turn lists into text
+RECORD = "pseudo.json"
+IS_PSEUDO = "is_pseudo"
+# By the training table's format. CSV, which the others get, would turn lists into text.
+_SUFFIXES = {"parquet": "parquet", "feather": "parquet", "jsonl": "jsonl"}
 
 
 @dataclass
@@ -35,51 +38,66 @@ class PseudoTable:
 
 
 def pseudo_label(
-    run: str | Path, out: str | Path, table: str | Path | None = None, confidence: float | None = None
+    run: str | Path,
+    out: str | Path,
+    table: str | Path | None = None,
+    confidence: float | None = None,
+    *,
+    table_encoding: str | None = None,
 ) -> list[PseudoTable]:
     """For each fold, write the training table with the rows of `table` (the test table) added under fold -1.
 
     Labels are soft. With `confidence` they are hard, and only rows whose every label has that probability are added.
+    `table_encoding` is that of the user's tables that are not UTF-8. Those that are written are UTF-8.
     """
     out = Path(out)
     if confidence is not None and not 0 <= confidence <= 1:
         raise UsageError(f"--confidence is a probability from 0 to 1, not {confidence}.")
     if out.exists() and not (out / RECORD).is_file() and (out.is_file() or any(out.iterdir())):
         raise UsageError(f"{out} holds something other than pseudo-labels. Name a new folder.")
-    experiment = Experiment.load(run).require_finished()
-    cfg, folds = experiment.options, _folds_to_label(experiment)
-    sources = {fold: _training_table(cfg, fold) for fold in folds}
-    if any(Path(source).resolve().parent == out.resolve() for source in sources.values()):
+    experiment = Experiment.load(run, table_encoding=table_encoding).require_finished()
+    cfg = experiment.options
+    train_paths = {fold: _train_path(cfg, fold) for fold in _folds_to_label(experiment)}
+    if any(Path(path).resolve().parent == out.resolve() for path in train_paths.values()):
         raise UsageError(f"{run} was trained on the tables in {out}. Name a new folder for the next round.")
     if table is None and not cfg.test_df:
         raise UsageError(f"{run} has no test_df to label. Name the unlabelled rows with --table.")
-    unlabelled = _read(str(table or cfg.test_df), cfg)
-    tables = {source: _read(source, cfg) for source in dict.fromkeys(sources.values())}
-    tables = {source: rows[rows[MARK] != 1] if MARK in rows else rows for source, rows in tables.items()}
-    _check_rows(cfg, tables[sources[folds[0]]], unlabelled, str(table or cfg.test_df))
 
-    predictions, made = _predictions(experiment, table), {}
-    for fold, source in sources.items():
-        joined = tables[source].assign(**{MARK: 0})
-        if fold in predictions:
-            joined = _with_labels(cfg, joined, unlabelled, predictions[fold], confidence)
-        suffix = _KEEPS_TYPES.get(format_of(source) or "", "csv")
-        made[fold] = (out / f"train_{fold_name(fold)}.{suffix}", joined)
-    written = [
-        PseudoTable(path, fold, int((rows[MARK] == 0).sum()), int(rows[MARK].sum()), len(unlabelled))
-        for fold, (path, rows) in made.items()
-    ]
-    if not any(each.pseudo for each in written):
-        raise UsageError(f"No row of {table or cfg.test_df} reaches the confidence {confidence}.")
+    unlabelled_path = str(table or cfg.test_df)
+    unlabelled = _read(cfg, unlabelled_path)
+    labelled = {path: _read_labelled(cfg, path) for path in dict.fromkeys(train_paths.values())}
+    _check_rows(cfg, next(iter(labelled.values())), unlabelled, unlabelled_path)
+    teachers = _predictions_by_fold(experiment, unlabelled_path)
 
-    earlier = read_stored(out / RECORD).get("train_df", []) if (out / RECORD).exists() else []
-    about = {"format": FORMAT, "run": str(run), "runs": experiment.records, "confidence": confidence}
-    write_json(out / RECORD, about | {"table": str(table or cfg.test_df), "train_df": [str(t.path) for t in written]})
-    for name in earlier:
-        (out / Path(name).name).unlink(missing_ok=True)
-    for path, rows in made.values():
+    tables = []
+    contents = {}
+    for fold, train_path in train_paths.items():
+        known = labelled[train_path]
+        rows = known
+        if fold in teachers:  # the earliest of time folds has none
+            predictions = teachers[fold].pick(unlabelled[cfg.id_col], unlabelled_path)
+            rows = _with_pseudo_labels(cfg, known, unlabelled, predictions, confidence)
+        suffix = _SUFFIXES.get(format_of(train_path) or "", "csv")
+        path = out / f"train_{fold_name(fold)}.{suffix}"
+        contents[path] = rows
+        tables.append(PseudoTable(path, fold, len(known), len(rows) - len(known), len(unlabelled)))
+    if not any(each.pseudo for each in tables):
+        raise UsageError(f"No row of {unlabelled_path} reaches the confidence {confidence}.")
+
+    about = {"run": str(run), "runs": experiment.records, "confidence": confidence, "table": unlabelled_path}
+    _replace_tables(out, contents, about)
+    return tables
+
+
+def _replace_tables(out: Path, contents: dict[Path, pd.DataFrame], about: dict[str, Any]) -> None:
+    earlier = []
+    if (out / RECORD).exists():
+        earlier = read_stored(out / RECORD).get("train_df", [])
+    write_json(out / RECORD, {"format": FORMAT, **about, "train_df": [str(path) for path in contents]})
+    for path in earlier:
+        (out / Path(path).name).unlink(missing_ok=True)
+    for path, rows in contents.items():
         write_table(rows, path)
-    return written
 
 
 def _folds_to_label(experiment: Experiment) -> list[int | None]:
@@ -94,94 +112,142 @@ def _folds_to_label(experiment: Experiment) -> list[int | None]:
         warn("Rows under fold -1 are trained on in every fold. If these lie in a fold's future, its score is too good.")
     if None in experiment.by_fold:
         return [None]
-    if missing := [fold for fold in experiment.truth.folds if fold not in experiment.by_fold]:
+    missing = [fold for fold in experiment.truth.folds if fold not in experiment.by_fold]
+    if missing:
         raise UsageError(
             f"{path} has no finished run of fold {first_few(missing)}, and no other fold may label for it."
         )
     return list(range(max(experiment.truth.folds) + 1))  # a list by fold has no gaps
 
 
-def _training_table(cfg: Config, fold: int | None) -> str:
-    return os.path.expanduser(cfg.train_df[fold or 0] if isinstance(cfg.train_df, list) else str(cfg.train_df))
+def _train_path(cfg: Config, fold: int | None) -> str:
+    if isinstance(cfg.train_df, list):
+        return os.path.expanduser(cfg.train_df[fold or 0])
+    return os.path.expanduser(str(cfg.train_df))
 
 
-def _read(path: str, cfg: Config) -> pd.DataFrame:
-    table = read_table(
-        os.path.expanduser(path), cfg.id_col, label_cols=as_list(cfg.target_cols), encoding=cfg.table_encoding
-    )
+def _read(cfg: Config, path: str) -> pd.DataFrame:
+    table = read_config_table(cfg, os.path.expanduser(path))
     if cfg.id_col not in table:
         raise UsageError(f"{path} has no column {cfg.id_col} (id_col). It has {first_few(table)}.")
     return table
 
 
+def _read_labelled(cfg: Config, path: str) -> pd.DataFrame:
+    """Without the rows that an earlier round added."""
+    table = _read(cfg, path)
+    if IS_PSEUDO in table:
+        table = table[table[IS_PSEUDO] != 1]
+    return table.assign(**{IS_PSEUDO: 0})
+
+
 def _check_rows(cfg: Config, labelled: pd.DataFrame, unlabelled: pd.DataFrame, name: str) -> None:
-    ids, targets = unlabelled[cfg.id_col], as_list(cfg.target_cols)
-    if absent := [target for target in targets if target not in labelled]:
+    targets = as_list(cfg.target_cols)
+    absent = [target for target in targets if target not in labelled]
+    if absent:
         raise UsageError(f"train_df has no column {first_few(absent)} to put labels in.")
-    if (both := positions_of(ids, labelled[cfg.id_col].drop_duplicates()) >= 0).any():
-        raise UsageError(
-            f"{name} and train_df share the ids {first_few(ids[both])}. Give the unlabelled rows their own."
-        )
-    soft = tuple(f"{target}_" for target in targets)
-    lacking = [c for c in labelled if c not in (*unlabelled, *targets, "fold", MARK) and not c.startswith(soft)]
+    ids = unlabelled[cfg.id_col]
+    shared = ids[positions_of(ids, labelled[cfg.id_col].drop_duplicates()) >= 0]
+    if len(shared):
+        raise UsageError(f"{name} and train_df share the ids {first_few(shared)}. Give the unlabelled rows their own.")
+
+    filled = {*unlabelled, "fold", IS_PSEUDO, *targets}
+    soft_labels = Predictions.from_frame(labelled.drop(columns=targets), cfg)  # an earlier round's
+    for target in targets:
+        filled.update(soft_labels.columns_of(target))
+    lacking = [column for column in labelled if column not in filled]
     if lacking:
         warn(f"{name} lacks the columns {first_few(lacking)} of train_df, so the added rows have empty cells there.")
 
 
-def _predictions(experiment: Experiment, table: str | Path | None) -> dict[int | None, pd.DataFrame]:
-    """By fold, the mean of that fold's seeds and of nothing else."""
-    cfg = experiment.options
-    now = file_content(str(table or cfg.test_df))
-    if experiment.has_test and all(run.manifest.predicted_with.get("test_df") == [now] for run in experiment.runs):
+def _predictions_by_fold(experiment: Experiment, table: str) -> dict[int | None, Predictions]:
+    """The mean of each fold's seeds, and of nothing else. Saved predictions serve if they are of this table."""
+    content = [file_content(table)]
+    if experiment.has_test and all(run.manifest.predicted_with.get("test_df") == content for run in experiment.runs):
         return {fold: experiment.fold_predictions(fold, "test") for fold in experiment.by_fold}
-    by_run = dict(zip(experiment.runs, predict_runs(experiment, table or str(cfg.test_df)), strict=True))
-    return {
-        fold: average({run.name: by_run[run] for run in runs}, str(cfg.id_col))
-        for fold, runs in experiment.by_fold.items()
-    }
+    by_run = predict_runs([experiment], Request(table)).by_run
+    return {fold: Predictions.average([by_run[run] for run in runs]) for fold, runs in experiment.by_fold.items()}
 
 
-def _with_labels(
-    cfg: Config, labelled: pd.DataFrame, unlabelled: pd.DataFrame, predictions: pd.DataFrame, confidence: float | None
+@dataclass
+class _Labels:
+    """One target's columns."""
+
+    added: dict[str, Any]  # for the unlabelled rows
+    confidence: np.ndarray | float = 1.0  # in each of those
+    known: dict[str, Any] = field(default_factory=dict)  # those that change for the labelled rows
+
+
+def _with_pseudo_labels(
+    cfg: Config, labelled: pd.DataFrame, unlabelled: pd.DataFrame, predictions: Predictions, confidence: float | None
 ) -> pd.DataFrame:
-    positions = positions_of(unlabelled[cfg.id_col], predictions[cfg.id_col])
-    if (positions < 0).any():
-        raise UsageError(f"The predictions lack the ids {first_few(unlabelled[cfg.id_col][positions < 0])}.")
-    predictions = predictions.iloc[positions].reset_index(drop=True)
-    new: dict[str, Any] = {MARK: 1} | ({"fold": -1} if "fold" in labelled else {})
-    known, sure = {}, np.ones(len(unlabelled))
+    """`predictions` and `unlabelled` stand side by side."""
+    known_columns = {name: labelled[name] for name in labelled}
+    added_columns = {name: unlabelled[name] for name in labelled if name in unlabelled}
+    added_columns[IS_PSEUDO] = 1
+    if "fold" in labelled:
+        added_columns["fold"] = -1
+    least_confidence = np.ones(len(unlabelled))
     for target in as_list(cfg.target_cols):
-        truth, by_class = labelled[target], class_columns(predictions, target, cfg)
-        columns = list(by_class.values()) or [target]
-        if not by_class and not pd.api.types.is_numeric_dtype(predictions.get(target)):
-            raise UsageError(f"The predictions have no numbers for {target}. They have {first_few(predictions)}.")
-        values = predictions[columns].to_numpy(float)
-        if (wrong := ~np.isfinite(values).all(axis=1)).any():
-            raise UsageError(
-                f"{target} is predicted as NaN or infinite for {first_few(predictions[cfg.id_col][wrong])}."
-            )
-        if by_class:
-            as_in_table = {label_text(label): label for label in truth.dropna().unique()}
-            new[target] = [as_in_table.get(name, name) for name in np.array(list(by_class))[values.argmax(axis=1)]]
-            sure = np.minimum(sure, values.max(axis=1))
-            spelled = truth.map(label_text)
-            for place, (name, column) in enumerate(by_class.items()):
-                if confidence is None or column in labelled:
-                    known[column] = (spelled == name).astype(float).where(truth.notna())
-                    new[column] = values[:, place] if confidence is None else 1.0 * (values.argmax(axis=1) == place)
-        elif confidence is None:
-            new[target], known[target] = values[:, 0], truth.astype(float) if _is_boolean(truth) else truth
-        elif truth.dropna().isin([0, 1]).all() and ((values >= 0) & (values <= 1)).all():
-            new[target] = (values[:, 0] >= 0.5).astype(bool if _is_boolean(truth) else int)
-            sure = np.minimum(sure, np.maximum(values[:, 0], 1 - values[:, 0]))
+        labels = _labels_of(target, labelled, predictions, hard=confidence is not None)
+        known_columns |= labels.known
+        added_columns |= labels.added
+        least_confidence = np.minimum(least_confidence, labels.confidence)
+
+    known = pd.DataFrame(known_columns)
+    added = pd.DataFrame(added_columns)[least_confidence >= (confidence or 0)]
+    if known[cfg.id_col].dtype != added[cfg.id_col].dtype:  # only one table's ids all look like numbers
+        known = known.astype({cfg.id_col: str})
+        added = added.astype({cfg.id_col: str})
+    return pd.concat([known, added], ignore_index=True)
+
+
+def _labels_of(target: str, labelled: pd.DataFrame, predictions: Predictions, hard: bool) -> _Labels:
+    if not predictions.has_numbers_for(target):
+        raise UsageError(f"The predictions have no numbers for {target}. They have {first_few(predictions.frame)}.")
+    values = predictions.array(predictions.columns_of(target))
+    unusable = predictions.ids[~np.isfinite(values).all(axis=1)]
+    if len(unusable):
+        raise UsageError(f"{target} is predicted as NaN or infinite for {first_few(unusable)}.")
+    if target in predictions.classes:
+        return _class_labels(target, labelled, values, predictions.classes[target], hard)
+    return _numeric_labels(target, labelled[target], values[:, 0], hard)
+
+
+def _class_labels(
+    target: str, labelled: pd.DataFrame, probabilities: np.ndarray, classes: list[str], hard: bool
+) -> _Labels:
+    """The likeliest class, and a column for each class's probability."""
+    truth = labelled[target]
+    true_classes = truth.map(label_text)
+    as_in_the_table = {label_text(label): label for label in truth.dropna().unique()}
+    likeliest = probabilities.argmax(axis=1)
+    chosen = [as_in_the_table.get(classes[place], classes[place]) for place in likeliest]
+    labels = _Labels({target: chosen}, probabilities.max(axis=1))
+
+    for place, name in enumerate(classes):
+        column = class_column(target, name)
+        if not hard:
+            labels.added[column] = probabilities[:, place]
+        elif column in labelled:  # an earlier round's
+            labels.added[column] = (likeliest == place).astype(float)
         else:
-            raise UsageError(f"--confidence needs probabilities, and {target} is predicted as an amount. Leave it out.")
-    added = pd.DataFrame({name: unlabelled[name] for name in labelled if name in unlabelled} | new)
-    kept = pd.DataFrame({name: labelled[name] for name in labelled} | known)
-    if kept[cfg.id_col].dtype != added[cfg.id_col].dtype:  # only one table's ids all look like numbers
-        kept, added = (rows.astype({cfg.id_col: str}) for rows in (kept, added))
-    return pd.concat([kept, added[sure >= (confidence or 0)]], ignore_index=True)
+            continue
+        labels.known[column] = (true_classes == name).astype(float).where(truth.notna())
+    return labels
 
 
-def _is_boolean(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) == "boolean"
+def _numeric_labels(target: str, truth: pd.Series, values: np.ndarray, hard: bool) -> _Labels:
+    is_boolean = pd.api.types.infer_dtype(truth) == "boolean"
+    if not hard:
+        if is_boolean:
+            truth = truth.astype(float)
+        return _Labels({target: values}, known={target: truth})
+
+    are_probabilities = ((values >= 0) & (values <= 1)).all()
+    if not are_probabilities or not truth.dropna().isin([0, 1]).all():
+        raise UsageError(f"--confidence needs probabilities, and {target} is predicted as an amount. Leave it out.")
+    chosen = values >= 0.5
+    if not is_boolean:
+        chosen = chosen.astype(int)
+    return _Labels({target: chosen}, np.maximum(values, 1 - values))

@@ -4,168 +4,198 @@ import statistics
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from foldwise.config.options import Config
-from foldwise.config.plugins import import_plugin, submission_writer
 from foldwise.core.console import warn
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import digest, write_json
 from foldwise.core.tables import write_table
-from foldwise.predictions.judge import Judge, finite
-from foldwise.predictions.submission import make_submission
-from foldwise.store.migrations import FORMAT
+from foldwise.predictions.judge import Judge
+from foldwise.predictions.scoring import finite_or_none
+from foldwise.predictions.submission import submission_of_average
+from foldwise.predictions.table import Predictions
 from foldwise.store.run_folder import REPLACED
 from foldwise.store.runs import StoredRun
-from foldwise.workflow.experiments import OOF, SUBMISSION, SUMMARY, TEST, Experiment, read_summary
+from foldwise.store.summary import SUMMARY, MissingRun, Summary, read_summary
+from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, Experiment
 from foldwise.workflow.jobs.project import ProjectSpec
 
 
-def summarise(experiment: Experiment) -> dict[str, Any]:
-    """The content of cv.json: read if that is current, else worked out from the runs. Nothing is written."""
-    return experiment.stored_summary or _score(experiment, None)[0]
+def summary_lock(path: Path) -> FileLock:
+    """Held while an experiment's own files are written."""
+    return FileLock(path / ".lock_summary")
+
+
+def summarise(experiment: Experiment) -> Summary:
+    """Read from cv.json if that is current, else worked out from the runs. Nothing is written."""
+    return experiment.stored_summary or _Tally(experiment).add_up()
 
 
 def write_summary(
-    path: Path, identity: str | None = None, source: ProjectSpec | None = None, wanted: Sequence[tuple[int, int]] = ()
-) -> dict[str, Any]:
+    path: Path, identity: str | None = None, project: ProjectSpec | None = None, wanted: Sequence[tuple[int, int]] = ()
+) -> Summary:
     """Write oof.csv, cv.json, and with a test stage predictions_test.csv and submission.csv.
 
-    `wanted` names the folds and seeds without which it is partial. `source` stands in for the saved one.
+    `wanted` names the folds and seeds without which it is partial. `project` stands in for the saved source.
     """
-    with FileLock(path / ".lock_summary"):  # so the machine that writes last has seen every finished run
+    with summary_lock(path):  # so the machine that writes last has seen every finished run
         experiment = Experiment.load(path, identity)
-        experiment.stored_summary = {}
-        if others := [run for run in experiment.left_out if run.result and run.identity != experiment.identity]:
-            warn(f"Left out, since their settings, code or data differ: {first_few(run.name for run in others)}.")
-        if not _has_oof(experiment):
-            warn(
-                "No OOF is written, and the score is the mean of the runs' scores. "
-                "An OOF needs id_col, and a postprocess that returns a table with that column."
-            )
-        summary, oof = _score(experiment, source)
-        have = {(run.fold, run.seed) for run in experiment.runs}
-        summary["missing_runs"] = [{"fold": k, "seed": seed} for k, seed in wanted if k >= 0 and (k, seed) not in have]
-        summary["partial"] |= bool(summary["missing_runs"])
+        experiment.live_project = project
+        _warn_of_what_is_left_out(experiment)
+        tally = _Tally(experiment)
+        summary = tally.add_up(wanted)
 
-        _clear(path, keep_aside=read_summary(path).get("identity") != experiment.identity)
-        if oof is not None:
-            write_table(oof, path / OOF)
-        write_json(path / SUMMARY, summary)
+        _clear_earlier_files(path, experiment.identity)
+        if tally.oof is not None:
+            tally.oof.save(path / OOF)
+        write_json(path / SUMMARY, summary.to_json())
         if experiment.has_test:
-            write_table(predictions := experiment.test_predictions(), path / TEST)
-            if (submission := submission_of(experiment.config(source), predictions)) is not None:
+            predictions = experiment.test_from_runs()
+            predictions.save(path / TEST)
+            submission = submission_of_average(experiment.config(), predictions)
+            if submission is not None:
                 write_table(submission, path / SUBMISSION)
     return summary
 
 
-def submission_of(cfg: Config, predictions: pd.DataFrame) -> pd.DataFrame | None:
-    """The submission for averaged predictions, if the config wants one and can make it."""
-    if cfg.sample_submission and not cfg.create_submission:
-        return None
-    if submission_writer(cfg) and not hasattr(import_plugin(cfg, "post_process_pipeline"), "to_submission"):
-        warn("No submission is written: create_submission takes one model's outputs. For averages, add to_submission.")
-        return None
-    return make_submission(cfg, predictions, cfg.sample_submission)
+def _warn_of_what_is_left_out(experiment: Experiment) -> None:
+    others = [run for run in experiment.left_out if run.result and run.identity != experiment.identity]
+    if others:
+        warn(f"Left out, since their settings, code or data differ: {first_few(run.name for run in others)}.")
+    if not experiment.has_oof:
+        warn(
+            "No OOF is written, and the score is the mean of the runs' scores. "
+            "An OOF needs id_col, and a postprocess that returns a table with that column."
+        )
 
 
-def _clear(path: Path, keep_aside: bool) -> None:
-    aside = path / REPLACED / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06d}"
-    for file in (path / name for name in (SUMMARY, OOF, TEST, SUBMISSION) if (path / name).exists()):
-        if keep_aside:
-            aside.mkdir(parents=True, exist_ok=True)
-            file.rename(aside / file.name)
-        else:
+def _clear_earlier_files(path: Path, identity: str) -> None:
+    """Those of other settings move aside."""
+    files = [path / name for name in (SUMMARY, OOF, TEST, SUBMISSION) if (path / name).exists()]
+    earlier = read_summary(path)
+    if earlier and earlier.identity == identity:
+        for file in files:
             file.unlink()
+    elif files:
+        aside = path / REPLACED / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06d}"
+        aside.mkdir(parents=True, exist_ok=True)
+        for file in files:
+            file.rename(aside / file.name)
 
 
-def _has_oof(experiment: Experiment) -> bool:
-    """Runs that predict masks or maps save no predictions by id, and then none are missed."""
-    return any(run.folder.predictions("val").exists() for run in experiment.runs)
+class _Tally:
+    """Starts from the runs' own scores, and gets as far towards those of the whole OOF as the tables allow."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.oof: Predictions | None = None
+        seeds_by_fold = [{run.seed for run in runs} for runs in experiment.by_fold.values()]
+        self.seeds = sorted(set.intersection(*seeds_by_fold))
+
+        by_fold = {str(fold or 0): _mean_score(runs) for fold, runs in experiment.by_fold.items()}
+        by_seed = {}
+        for seed in self.seeds:
+            by_seed[str(seed)] = _mean_score([run for run in experiment.runs if run.seed == seed])
+        self.summary = Summary(
+            name=experiment.options.name,
+            metric=experiment.options.metric,
+            mode=experiment.mode,
+            score=_mean(by_fold.values()),
+            folds=by_fold,
+            seeds=by_seed,
+            fingerprint=experiment.runs[0].manifest.fingerprint,
+            identity=experiment.identity,
+            runs=experiment.records,
+        )
+
+    def add_up(self, wanted: Sequence[tuple[int, int]] = ()) -> Summary:
+        experiment, summary = self.experiment, self.summary
+        try:
+            self._find_missing_folds()
+            if experiment.has_oof:
+                self._add_oof()
+        except Exception as error:  # hours of training still get their scores
+            cause = f"Scoring the OOF failed with {error!r}."
+            if isinstance(error, FoldwiseError):
+                cause = str(error)
+            warn(f"{cause} So the score of {experiment.path} is the mean of its runs' scores.")
+
+        finished = {(run.fold, run.seed) for run in experiment.runs}
+        for fold, seed in wanted:
+            if fold >= 0 and (fold, seed) not in finished:
+                summary.missing_runs.append(MissingRun(fold, seed))
+        summary.partial = bool(summary.missing_folds or summary.missing_rows or summary.missing_runs)
+        summary.fold_std = _standard_deviation(summary.folds.values())
+        summary.seed_std = _standard_deviation(summary.seeds.values())
+        return summary
+
+    def _find_missing_folds(self) -> None:
+        experiment = self.experiment
+        has_table = experiment.options.train_df or experiment.options.val_df
+        if has_table and None not in experiment.by_fold:
+            self.summary.missing_folds = [fold for fold in experiment.truth.folds if fold not in experiment.by_fold]
+
+    def _add_oof(self) -> None:
+        experiment, summary = self.experiment, self.summary
+        oof = experiment.oof_from_runs().named("the OOF")
+        self.oof = oof  # it is written also if the table cannot be read
+        summary.rows = len(oof)
+        summary.ids = _digest_in_any_order(oof.ids)
+        summary.split = _digest_in_any_order(oof.frame[[oof.id_col, "fold"]])
+
+        oof, rows = experiment.truth.pair(oof)
+        self.oof = oof.take(~oof.ids.duplicated().to_numpy())
+        summary.missing_rows = int(experiment.truth.validated[oof.id_col].nunique()) - len(self.oof)
+        if any("score" in run.final_result.metrics for run in experiment.runs):
+            self._pool_scores(oof, rows)
+
+    def _pool_scores(self, oof: Predictions, rows: pd.DataFrame) -> None:
+        """The summary changes only once all scores are in."""
+        experiment, summary = self.experiment, self.summary
+        judge = Judge.of(experiment.config(), oof, rows)
+        metrics = {name: finite_or_none(value) for name, value in judge.scores().items()}
+        if "score" not in metrics:
+            raise UsageError("calc_metric gave no score for the OOF.")
+
+        by_fold = summary.folds
+        folds = np.unique(oof.folds)
+        if len(folds) == len(experiment.by_fold):  # else all folds share one val_df
+            by_fold = {str(fold): finite_or_none(judge.take(oof.folds == fold).score()) for fold in folds}
+        by_seed = {}
+        for seed in self.seeds:
+            if len(experiment.runs) == len(experiment.by_fold):
+                by_seed[str(seed)] = metrics["score"]
+            else:
+                own_oof, own_rows = experiment.truth.pair(experiment.oof_from_runs(seed))
+                by_seed[str(seed)] = finite_or_none(Judge.of(judge.cfg, own_oof, own_rows).score())
+
+        summary.pooled = True
+        summary.score = metrics["score"]
+        summary.metrics = metrics
+        summary.folds = by_fold
+        summary.seeds = by_seed
 
 
-def _score(experiment: Experiment, source: ProjectSpec | None) -> tuple[dict[str, Any], pd.DataFrame | None]:
-    cfg, runs = experiment.options, experiment.runs
-    in_all_folds = set.intersection(*({run.seed for run in seeds} for seeds in experiment.by_fold.values()))
-    folds = {str(fold or 0): _mean_score(seeds) for fold, seeds in experiment.by_fold.items()}
-    summary: dict[str, Any] = {
-        "format": FORMAT,
-        "name": cfg.name,
-        "metric": cfg.metric,
-        "mode": experiment.mode,
-        "score": _mean(folds.values()),
-        "pooled": False,
-        "metrics": {},
-        "folds": folds,
-        "seeds": {str(seed): _mean_score(run for run in runs if run.seed == seed) for seed in sorted(in_all_folds)},
-        "rows": 0,
-        "missing_rows": 0,
-        "missing_folds": [],
-        "missing_runs": [],
-    }
-    oof = None
-    try:
-        if None not in experiment.by_fold and (cfg.train_df or cfg.val_df):
-            summary["missing_folds"] = [fold for fold in experiment.truth.folds if fold not in experiment.by_fold]
-        if _has_oof(experiment):
-            oof = experiment.oof()
-            summary |= {"rows": len(oof), **_split_digests(oof, cfg.id_col)}
-            joined, rows = experiment.truth.join(oof)
-            oof = joined.drop_duplicates(cfg.id_col)
-            summary["missing_rows"] = int(experiment.truth.validated[cfg.id_col].nunique()) - len(oof)
-            if any("score" in run.final_result.metrics for run in runs):
-                summary |= _pooled(experiment, experiment.config(source), joined, rows, sorted(in_all_folds))
-    except Exception as error:  # hours of training still get their figures
-        cause = error if isinstance(error, FoldwiseError) else f"Scoring the OOF failed with {error!r}."
-        warn(f"{cause} So the score of {experiment.path} is the mean of its runs' scores.")
-    summary |= {
-        "fold_std": _spread(summary["folds"].values()),
-        "seed_std": _spread(summary["seeds"].values()),
-        "partial": bool(summary["missing_folds"] or summary["missing_rows"]),
-        "fingerprint": runs[0].manifest.fingerprint,
-        "identity": experiment.identity,
-        "runs": experiment.records,
-    }
-    return summary, oof
-
-
-def _pooled(
-    experiment: Experiment, cfg: Config, oof: pd.DataFrame, rows: pd.DataFrame, seeds: list[int]
-) -> dict[str, Any]:
-    judge, fold_of = Judge.of(cfg, oof, rows), oof["fold"].to_numpy()
-    metrics = {name: finite(value) for name, value in judge.scores().items()}
-    if "score" not in metrics:
-        raise UsageError("calc_metric gave no score for the OOF.")
-
-    def of_seed(seed: int) -> float | None:
-        if len(experiment.runs) == len(experiment.by_fold):
-            return metrics["score"]
-        return finite(Judge.of(cfg, *experiment.truth.join(experiment.oof(seed))).score())
-
-    scores = {"score": metrics["score"], "pooled": True, "metrics": metrics}
-    if len(folds := sorted(set(fold_of))) == len(experiment.by_fold):  # else all folds share one val_df
-        scores["folds"] = {str(fold): finite(judge.take(fold_of == fold).score()) for fold in folds}
-    return scores | {"seeds": {str(seed): of_seed(seed) for seed in seeds}}
-
-
-def _split_digests(oof: pd.DataFrame, id_col: str | None) -> dict[str, str]:
-    """Equal for two OOFs with the same ids, and with the same ids in the same folds, in whatever order."""
-    parts = {"ids": oof[id_col], "split": oof[[id_col, "fold"]]}
-    return {key: digest(int(pd.util.hash_pandas_object(part, index=False).sum())) for key, part in parts.items()}
+def _digest_in_any_order(rows: pd.Series | pd.DataFrame) -> str:
+    return digest(int(pd.util.hash_pandas_object(rows, index=False).sum()))
 
 
 def _mean_score(runs: Iterable[StoredRun]) -> float | None:
-    return _mean(None if run.final_result.in_sample else run.final_result.score for run in runs)
+    return _mean(run.final_result.score for run in runs if not run.final_result.in_sample)
 
 
 def _mean(scores: Iterable[float | None]) -> float | None:
     known = [score for score in scores if score is not None]
-    return statistics.fmean(known) if known else None
+    if not known:
+        return None
+    return statistics.fmean(known)
 
 
-def _spread(scores: Iterable[float | None]) -> float | None:
+def _standard_deviation(scores: Iterable[float | None]) -> float | None:
     known = [score for score in scores if score is not None]
-    return statistics.stdev(known) if len(known) > 1 else None
+    if len(known) < 2:
+        return None
+    return statistics.stdev(known)

@@ -16,9 +16,10 @@ from foldwise.engine.process.context import context
 from foldwise.engine.process.lifecycle import process
 from foldwise.engine.process.seeding import reseed
 from foldwise.engine.run.active import ActiveRun
-from foldwise.predictions.metrics import as_scores
+from foldwise.predictions.outputs import is_predictions
+from foldwise.predictions.scoring import as_scores
 from foldwise.predictions.submission import make_submission
-from foldwise.predictions.table import is_predictions
+from foldwise.predictions.table import Predictions
 
 
 class Scorer:
@@ -115,7 +116,7 @@ class Scorer:
 
     def _save_predictions(self, stage: str, predictions: Any) -> None:
         if is_predictions(self._cfg, predictions):
-            write_table(predictions, self._run.folder.predictions(stage))
+            Predictions.from_frame(predictions, self._cfg).save(self._run.folder.predictions(stage))
 
 
 def _table_of(dataset: Any) -> Any:

@@ -3,152 +3,179 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from foldwise.config.options import Config, as_list
-from foldwise.core.console import say
-from foldwise.core.errors import UsageError, first_few
-from foldwise.core.tables import read_table
-from foldwise.predictions.table import class_columns, positive_class
-from foldwise.workflow.blend.record import ColumnMap, is_blend, member_values
-from foldwise.workflow.experiments import Experiment, short_names
+from foldwise.core.console import warn
+from foldwise.core.errors import UsageError
+from foldwise.predictions.metrics import find_metric
+from foldwise.predictions.table import Predictions, positions_of
+from foldwise.predictions.truth import Truth
+from foldwise.workflow.blend.columns import (
+    Origins,
+    columns_to_blend,
+    match_columns,
+    member_values,
+    read_outside,
+    read_outside_test,
+    without_true_targets,
+)
+from foldwise.workflow.experiments import Experiment, is_blend, short_names
 
 File = str | Path
 
 
-@dataclass
-class Member:
+@dataclass(frozen=True)
+class ExperimentMember:
     name: str
-    experiment: Experiment | None = None
-    files: tuple[Path, ...] = ()  # an outside OOF, and perhaps its test predictions
+    experiment: Experiment
 
     @property
     def has_test(self) -> bool:
-        return self.experiment.has_test if self.experiment else len(self.files) > 1
+        return self.experiment.has_test
 
-    def label(self, stage: str) -> str:
-        return str(self.experiment.path if self.experiment else self.files[stage == "test"])
+    def read_oof(self, cfg: Config) -> Predictions:
+        id_col = self.experiment.options.id_col
+        if id_col != cfg.id_col:
+            raise UsageError(f"{self.experiment.path} has id_col {id_col}, and not {cfg.id_col}.")
+        return self.experiment.read_oof()
 
-    def oof(self, id_col: str, encoding: str | None) -> pd.DataFrame:
-        if self.experiment is None:
-            return _read_outside(self.files[0], id_col, encoding)
-        if self.experiment.options.id_col != id_col:
-            raise UsageError(f"{self.experiment.path} has id_col {self.experiment.options.id_col}, and not {id_col}.")
-        return self.experiment.oof()
+    def read_test(self, origins: Origins, cfg: Config) -> Predictions:
+        return self.experiment.test_from_runs()
 
 
-def gather_members(runs: Sequence[File], outside: Sequence[File | Sequence[File]]) -> list[Member]:
-    pairs = [tuple(map(Path, as_list(files))) for files in outside]
+@dataclass(frozen=True)
+class OutsideMember:
+    name: str
+    oof: Path
+    test: Path | None = None
+
+    @property
+    def has_test(self) -> bool:
+        return self.test is not None
+
+    def read_oof(self, cfg: Config) -> Predictions:
+        return read_outside(self.oof, cfg)
+
+    def read_test(self, origins: Origins, cfg: Config) -> Predictions:
+        assert self.test
+        return read_outside_test(self.test, origins, cfg)
+
+
+Member = ExperimentMember | OutsideMember
+
+
+def gather_members(
+    runs: Sequence[File], outside: Sequence[File | Sequence[File]], table_encoding: str | None
+) -> list[Member]:
+    """The experiments first."""
+    folders = [Path(run) for run in runs]
+    pairs = [list(map(Path, as_list(files))) for files in outside]
     if any(len(pair) not in (1, 2) for pair in pairs):
         raise UsageError("--outside takes an OOF file and then its test file. Give the flag again for each model.")
-    for run in map(Path, runs):
-        if run.is_file():
-            raise UsageError(f"{run} is a file. Give another model's predictions as --outside OOF TEST.")
-        if is_blend(run):
-            raise UsageError(f"{run} is a blend, whose weights have seen every fold. Name its members instead.")
-    paths = [*map(Path, runs), *(pair[0] for pair in pairs)]
+    for folder in folders:
+        if folder.is_file():
+            raise UsageError(f"{folder} is a file. Give another model's predictions as --outside OOF TEST.")
+        if is_blend(folder):
+            raise UsageError(f"{folder} is a blend, whose weights have seen every fold. Name its members instead.")
+    paths = folders + [pair[0] for pair in pairs]
     if not paths:
         raise UsageError("Name the experiments to blend.")
     places = [path.resolve() for path in paths]
-    if twice := [path for path, place in zip(paths, places, strict=True) if places.count(place) > 1]:
-        raise UsageError(f"{twice[0]} is named twice.")
-    names = short_names(paths)
-    experiments = [
-        Member(name, Experiment.load(run).require_finished()) for name, run in zip(names, runs, strict=False)
-    ]
-    return experiments + [Member(name, files=pair) for name, pair in zip(names[len(runs) :], pairs, strict=True)]
+    for path in paths:
+        if places.count(path.resolve()) > 1:
+            raise UsageError(f"{path} is named twice.")
+
+    names = dict(zip(paths, short_names(paths), strict=True))
+    members: list[Member] = []
+    for folder in folders:
+        experiment = Experiment.load(folder, table_encoding=table_encoding).require_finished()
+        members.append(ExperimentMember(names[folder], experiment))
+    for pair in pairs:
+        members.append(OutsideMember(names[pair[0]], *pair))
+    return members
 
 
-def read_outside_test(path: File, origins: ColumnMap, cfg: Config) -> pd.DataFrame:
-    """An outside member's test file, with the column names of its OOF file: it is often a submission, with others."""
-    id_col = str(cfg.id_col)
-    table = _read_outside(Path(path), id_col, cfg.table_encoding)
-    needed = {column: origin for column, origin in origins.items() if isinstance(origin, str)}
-    if all(origin in table for origin in needed.values()):
-        return table
-    found = match_columns(table, list(origins), cfg, str(path))
-    values = member_values(table, id_col, {column: found[column] for column in needed}, False, str(path))
-    return table[[id_col]].assign(**dict(zip(needed.values(), values.T, strict=True)))
+class Stack:
+    """All members' OOF predictions, beside the table's rows. The first member decides the rows and the columns."""
+
+    def __init__(self, members: list[Member], cfg: Config, truth: Truth, ranks: bool) -> None:
+        if not cfg.id_col:
+            raise UsageError("Blending joins predictions by id, so the config must set id_col.")
+        self._cfg = cfg
+        self._ranks = ranks
+        oof = members[0].read_oof(cfg)
+        oof.require_unique_ids()
+        self._first_name = oof.name
+        oof, self.rows = truth.pair(oof)
+        self.first_of_id = ~oof.ids.duplicated().to_numpy()  # the table may have several rows for an id
+
+        if isinstance(members[0], ExperimentMember):
+            self.columns = oof.numeric_columns
+            self.folds = oof.folds
+            self._ids_and_text = oof.frame.drop(columns=[*self.columns, "fold"])
+        else:
+            self.columns = columns_to_blend(without_true_targets(oof, self.rows, cfg), cfg)
+            self.folds = _folds_of_outside(oof, self.rows)
+            self._ids_and_text = oof.frame[[cfg.id_col]]
+        if not self.columns:
+            raise UsageError(f"{oof.name} has no numeric predictions to blend.")
+        self._layout = Predictions.without_rows(self.columns, cfg)
+
+        self.values = np.empty((len(members), len(self.rows), len(self.columns)))
+        self.origins: list[Origins] = []  # of each member
+        self._fill(members, oof)
+
+    def predictions(self, values: np.ndarray) -> Predictions:
+        """Values for these rows and columns, with the ids and any text of the first member."""
+        frame = pd.concat([self._ids_and_text, pd.DataFrame(values, columns=self.columns)], axis=1)
+        return Predictions(frame, self._cfg.id_col, self._layout.classes, self._first_name)
+
+    def _fill(self, members: list[Member], oof: Predictions) -> None:
+        """One member is in memory at a time, starting with `oof`, the first one's."""
+        cfg = self._cfg
+        rows = self.rows
+        row_of_id: slice | np.ndarray = slice(None)
+        if not self.first_of_id.all():
+            oof = oof.take(self.first_of_id)
+            rows = rows[self.first_of_id]
+            row_of_id = positions_of(self.rows[cfg.id_col], rows[cfg.id_col])
+
+        for place, member in enumerate(tqdm(members, "reading", disable=None, leave=False, delay=2)):
+            if place > 0:
+                oof = member.read_oof(cfg).align(rows[cfg.id_col], self._first_name)
+            if "fold" in oof.frame and not _same_split(oof.folds, self.folds[self.first_of_id]):
+                warn(f"{oof.name} has other folds than the blend, so held_out_score may be too good.")
+            if isinstance(member, OutsideMember):
+                oof = without_true_targets(oof, rows, cfg)
+            origins = match_columns(oof, self._layout, cfg)
+            self.origins.append(origins)
+            self.values[place] = member_values(oof, origins, self._ranks)[row_of_id]
+            self._check_probabilities(self.values[place], oof.name)
+
+    def _check_probabilities(self, values: np.ndarray, name: str) -> None:
+        metric = find_metric(self._cfg.metric)
+        if not metric or not metric.needs_true_probabilities:
+            return
+        are_scored = np.isin(self.columns, self._layout.columns_of_all(as_list(self._cfg.target_cols)))
+        if (np.abs(values[:, are_scored] - 0.5) > 0.5 + 1e-6).any():
+            raise UsageError(f"{name} has values outside 0 to 1, and {self._cfg.metric} needs probabilities.")
 
 
-def _read_outside(path: Path, id_col: str, encoding: str | None) -> pd.DataFrame:
-    """A table of predictions whose id column may be spelled in another letter case."""
-    table = read_table(path, id_col, encoding=encoding)
-    if id_col in table:
-        return table
-    own = _spelled(id_col, table.columns)
-    if own is None:
-        raise UsageError(f"{path} has no column {id_col} to join by. It has {first_few(table)}.")
-    return read_table(path, own, encoding=encoding).rename(columns={own: id_col})
+def _folds_of_outside(oof: Predictions, rows: pd.DataFrame) -> np.ndarray:
+    if "fold" in rows:
+        return rows["fold"].to_numpy()
+    if "fold" in oof.frame:
+        return oof.folds
+    return np.zeros(len(rows), int)
 
 
-def _spelled(name: str, columns: Any) -> str | None:
-    alike = [column for column in columns if column.casefold() == name.casefold()]
-    return name if name in alike else alike[0] if len(alike) == 1 else None
-
-
-def predictions_in(table: pd.DataFrame, rows: pd.DataFrame, cfg: Config) -> pd.DataFrame:
-    """An outside OOF less its true targets, which often stand under the very names that we look for."""
-    columns = _columns_of_numbers(table, cfg)
-
-    def is_truth(column: str, target: str) -> bool:
-        own, truth = (pd.to_numeric(each, errors="coerce").to_numpy(float) for each in (table[column], rows[target]))
-        known = np.isfinite(own) & np.isfinite(truth)
-        if not known.any():
-            return False
-        errors, scale = np.abs(own - truth)[known], truth[known].std()
-        if column.casefold() == target.casefold() and len(columns) > len(targets):  # even if rounded, or since mended
-            return bool(np.mean(errors <= 0.01 * scale) >= 0.9)
-        return bool((errors <= 1e-6 * (scale + np.abs(truth[known]))).all())
-
-    targets = [target for target in as_list(cfg.target_cols) if target in rows]
-    return table.drop(columns=[column for column in columns if any(is_truth(column, target) for target in targets)])
-
-
-def _columns_of_numbers(table: pd.DataFrame, cfg: Config) -> list[str]:
-    """One with a stray word among its numbers counts, so that the word is named later."""
-    columns = (column for column in table if column not in (cfg.id_col, "fold"))
-    return [column for column in columns if pd.to_numeric(table[column].head(100), errors="coerce").notna().any()]
-
-
-def match_columns(table: pd.DataFrame, wanted: list[str], cfg: Config, name: str) -> dict[str, Any]:
-    """Which of the table's columns gives each wanted one. What is not plain from the names is said."""
-    if all(column in table for column in wanted):
-        return {column: column for column in wanted}
-    own = _columns_of_numbers(table, cfg)
-    targets = as_list(cfg.target_cols)
-    bare = f"{targets[0]}_" if len(targets) == 1 else ""
-    found = {column: _spelled(column, own) or _spelled(column.removeprefix(bare), own) for column in wanted}
-    if all(found.values()):
-        return found
-
-    if len(targets) == 1:
-        theirs = class_columns(table, targets[0], cfg)
-        ours = class_columns(pd.DataFrame(columns=wanted, dtype=float), targets[0], cfg)
-        single = _spelled(targets[0], own) or (own[0] if len(own) == 1 else None)
-        if len(theirs) == 2 and len(wanted) == 1:
-            single = list(theirs.values())[positive_class(list(theirs))]
-        if single and len(wanted) == 1:
-            say(f"{name}: its column {single} is taken as {wanted[0]}.")
-            return {wanted[0]: single}
-        if single and len(ours) == len(wanted) == 2:
-            positive = list(ours.values())[positive_class(list(ours))]
-            positive = next((column for column in wanted if found[column] == single), positive)
-            if not pd.to_numeric(table[single], errors="coerce").dropna().between(0, 1).all():
-                raise UsageError(f"{name} must hold probabilities in {single}, from 0 to 1.")
-            say(f"{name}: its column {single} is taken as {positive}.")
-            return {column: single if column == positive else {"one_minus": single} for column in wanted}
-    raise UsageError(
-        f"{name} lacks the predictions {first_few(column for column in wanted if not found[column])}. "
-        f"Besides ids, folds and true targets it has numbers in {first_few(own) or 'no column'}."
-    )
-
-
-def own_columns(table: pd.DataFrame, cfg: Config) -> list[str]:
-    """The blend's columns when the first member is an outside file."""
-    targets = as_list(cfg.target_cols)
-    by_target = [list(class_columns(table, target, cfg).values()) or [target] for target in targets]
-    return [column for columns in by_target for column in columns] or _columns_of_numbers(table, cfg)
+def _same_split(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether the rows are divided alike, however the folds are numbered."""
+    if np.array_equal(one, other):
+        return True
+    pairs = pd.DataFrame({"one": one, "other": other}).drop_duplicates()
+    return pairs["one"].is_unique and pairs["other"].is_unique

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +12,60 @@ import pandas as pd
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import write_json
-from foldwise.predictions.averaging import line_up
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.submission import make_submission
+from foldwise.predictions.table import Predictions
 from foldwise.store.migrations import FORMAT, read_stored
-from foldwise.workflow.blend.climbing import mix
-from foldwise.workflow.blend.thresholds import Rule, apply_thresholds
-from foldwise.workflow.experiments import Experiment
+from foldwise.store.records import fields_of
+from foldwise.workflow.blend.climbing import weighted_sum
+from foldwise.workflow.blend.columns import Origin, Origins, member_values
+from foldwise.workflow.blend.thresholds import apply_thresholds, rule_from_json
+from foldwise.workflow.experiments import BLEND, Experiment, is_blend
 from foldwise.workflow.jobs.project import ProjectSpec
+from foldwise.workflow.saved_config import set_run_values, with_encoding
 
-RECIPE, SOURCE = "blend.json", "source"
-# For each of the blend's columns, the member's column that gives it, or {"one_minus": column}.
-ColumnMap = Mapping[str, Any]
-
-
-def is_blend(path: str | Path) -> bool:
-    return (Path(path) / RECIPE).is_file()
+SOURCE = "source"
+ASSETS = "source/assets"
 
 
-def member_values(table: pd.DataFrame, id_col: str, columns: ColumnMap, ranks: bool, name: str) -> np.ndarray:
-    """A member's predictions in the blend's columns. Ranks are within the table, from 0 to 1. Ties share one."""
-    values = np.empty((len(table), len(columns)))
-    for place, origin in enumerate(columns.values()):
-        own = origin if isinstance(origin, str) else origin["one_minus"]
-        if own not in table:
-            raise UsageError(f"{name} has no column {own}, which its OOF has. It has {first_few(table)}.")
-        column = pd.to_numeric(table[own], errors="coerce").astype(float)
-        if (wrong := ~np.isfinite(column)).any():
-            raise UsageError(
-                f"{name} has no finite number for {own} in {wrong.sum():,} row(s), the first being "
-                f"{id_col} {table[id_col][wrong].iloc[0]} with {str(table[own][wrong].iloc[0])!r}."
-            )
-        column = (column.rank() - 0.5) / len(column) if ranks else column
-        values[:, place] = column if isinstance(origin, str) else 1 - column
-    return values
+@dataclass(frozen=True)
+class MemberRecord:
+    """An experiment has `path` and `runs`, and an outside member `oof` and perhaps `test`.
+
+    Paths count from the blend's folder, so that a folder with the blend and its members can move.
+    """
+
+    score: float | None
+    columns: Origins
+    path: str | None = None
+    runs: list[dict[str, Any]] | None = None  # each one's `StoredRun.record`
+    oof: str | None = None
+    test: str | None = None
+
+    @property
+    def is_outside(self) -> bool:
+        return self.runs is None
+
+    @classmethod
+    def from_json(cls, content: Any, where: Path) -> "MemberRecord":
+        values = fields_of(cls, content, where)
+        values["columns"] = {column: Origin.from_json(origin) for column, origin in values["columns"].items()}
+        return cls(**values)
+
+    def to_json(self) -> dict[str, Any]:
+        content: dict[str, Any] = {"path": self.path, "runs": self.runs}
+        if self.is_outside:
+            content = {"oof": self.oof, "test": self.test}
+        columns = {column: origin.to_json() for column, origin in self.columns.items()}
+        return content | {"score": self.score, "columns": columns}
+
+
+@dataclass(frozen=True)
+class SavedConfig:
+    """The config in source/ whose metric scored the blend, and whose `to_submission` applies."""
+
+    name: str
+    overrides: dict[str, Any]
 
 
 @dataclass
@@ -54,7 +74,7 @@ class Blend:
     method: str
     ranks: bool
     weights: dict[str, float]
-    thresholds: dict[str, Rule]
+    thresholds: dict[str, dict[str, Any]]  # by target: `cuts` and `labels`, or `by_class`
     metric: str | None
     mode: str
     score: float | None
@@ -63,27 +83,34 @@ class Blend:
     rows: int
     id_col: str
     columns: list[str]
-    members: dict[str, dict[str, Any]]
-    settings: dict[str, Any]  # the config's name and overrides in source/, and the folder of its assets
+    members: dict[str, MemberRecord]
+    saved_config: SavedConfig  # "config" in the file
+    table_encoding: str | None = None  # in place of the saved options; not in the file
 
     @classmethod
-    def load(cls, path: str | Path) -> "Blend":
+    def load(cls, path: str | Path, *, table_encoding: str | None = None) -> "Blend":
+        file = Path(path) / BLEND
         if not is_blend(path):
-            raise UsageError(f"There is no {Path(path) / RECIPE}.")
-        content = read_stored(Path(path) / RECIPE)
-        content["settings"] = content.get("config")
-        names = [field.name for field in fields(cls)[1:]]
-        if missing := [name for name in names if name not in content]:
-            raise UsageError(f"{Path(path) / RECIPE} is damaged: it lacks {first_few(missing)}.")
-        return cls(Path(path), **{name: content[name] for name in names})
+            raise UsageError(f"There is no {file}.")
+        content = read_stored(file)
+        saved_config = SavedConfig(**fields_of(SavedConfig, content.get("config"), file))
+        content |= {"path": Path(path), "saved_config": saved_config, "table_encoding": table_encoding}
+        values = fields_of(cls, content, file)
+        values["members"] = {name: MemberRecord.from_json(member, file) for name, member in values["members"].items()}
+        return cls(**values)
 
     def save(self) -> None:
-        content = {field.name: getattr(self, field.name) for field in fields(self)[1:-1]}
-        write_json(self.path / RECIPE, {"format": FORMAT, **content, "config": self.settings})
+        content = {"format": FORMAT, **vars(self), "config": asdict(self.saved_config)}
+        content["members"] = {name: member.to_json() for name, member in self.members.items()}
+        del content["path"], content["saved_config"], content["table_encoding"]
+        write_json(self.path / BLEND, content)
 
-    def relative(self, path: str | Path) -> str:
-        """A path as blend.json holds it, so that a folder with the blend and its members can move."""
-        return Path(os.path.relpath(Path(path).resolve(), self.path.resolve())).as_posix()
+    def moved(self, path: Path, member_paths: Mapping[str, str]) -> "Blend":
+        """The same blend in another folder, from which these members have other paths."""
+        members = dict(self.members)
+        for name, member_path in member_paths.items():
+            members[name] = replace(members[name], path=member_path)
+        return replace(self, path=path, members=members)
 
     @property
     def used(self) -> list[str]:
@@ -92,43 +119,65 @@ class Blend:
     @property
     def outside(self) -> list[str]:
         """The members in use that came as files, and so cannot predict anew."""
-        return [name for name in self.used if "runs" not in self.members[name]]
+        return [name for name in self.used if self.members[name].is_outside]
 
     def experiments(self) -> dict[str, Experiment]:
         """The other members in use, each with just the runs that were blended."""
-        members = {name: self.members[name] for name in self.used if name not in self.outside}
-        return {
-            name: Experiment.load((self.path / member["path"]).resolve(), records=member["runs"])
-            for name, member in members.items()
-        }
+        experiments = {}
+        for name in self.used:
+            member = self.members[name]
+            if not member.is_outside:
+                folder = (self.path / str(member.path)).resolve()
+                experiments[name] = Experiment.load(folder, records=member.runs, table_encoding=self.table_encoding)
+        return experiments
 
-    def config(self) -> Config:
-        """The config whose metric scored the blend, and whose `to_submission` applies."""
-        cfg = ProjectSpec((self.path / SOURCE).absolute(), self.settings["name"], self.settings["overrides"]).load()
-        cfg.run_dir, cfg.assets_dir = self.path, self.path / SOURCE / "assets"
-        cfg.use_assets = cfg.assets_dir.is_dir()
+    def config(self, stage: str = "val") -> Config:
+        project = ProjectSpec((self.path / SOURCE).absolute(), self.saved_config.name, self.saved_config.overrides)
+        cfg = with_encoding(project, self.table_encoding).load()
+        set_run_values(cfg, self.path, self.path / ASSETS, stage)
         return cfg
 
     def apply(self, predictions: Mapping[str, pd.DataFrame], thresholds: bool = True) -> pd.DataFrame:
         """Blend each used member's predictions, joined by id: ranks if any, then weights, then thresholds if any."""
-        if missing := [name for name in self.used if name not in predictions]:
-            raise UsageError(f"The blend needs predictions of {first_few(missing)}.")
-        lead = self.used[0]
-        ids = predictions[lead][self.id_col].drop_duplicates()
+        members = {name: Predictions(frame, self.id_col, name=name) for name, frame in predictions.items()}
+        return self._blended_frame(members, thresholds)
 
-        def values_of(name: str) -> np.ndarray:
-            table = line_up(predictions[name], ids, name, lead)
-            return member_values(table, self.id_col, self.members[name]["columns"], self.ranks, name)
-
-        values = mix((self.weights[name] for name in self.used), map(values_of, self.used))
-        rules = self.thresholds if thresholds else {}
-        table = pd.DataFrame(apply_thresholds(rules, values, self.columns), columns=self.columns)
-        for target in rules:  # for stock metrics, the submission spells labels as its sample does
-            if target in table and not find_metric(self.metric) and (table[target] % 1 == 0).all():
-                table[target] = table[target].astype(int)
-        text = predictions[lead].select_dtypes(exclude=["number", "bool"]).drop(columns=self.id_col, errors="ignore")
-        text = text[[]] if lead in self.outside else text
-        return pd.concat([ids.reset_index(drop=True), table, text.reset_index(drop=True)], axis=1)
+    def combine(self, members: Mapping[str, Predictions], cfg: Config, thresholds: bool = True) -> Predictions:
+        """`apply` for `Predictions`. `cfg` names the targets."""
+        return Predictions.from_frame(self._blended_frame(members, thresholds), cfg, str(self.path))
 
     def submission(self, predictions: Mapping[str, pd.DataFrame], sample_path: str | None) -> pd.DataFrame:
         return make_submission(self.config(), self.apply(predictions), sample_path)
+
+    def _blended_frame(self, members: Mapping[str, Predictions], thresholds: bool) -> pd.DataFrame:
+        missing = [name for name in self.used if name not in members]
+        if missing:
+            raise UsageError(f"The blend needs predictions of {first_few(missing)}.")
+        first = members[self.used[0]]
+        first.require_unique_ids()
+
+        def values_of(name: str) -> np.ndarray:
+            return member_values(members[name].align(first.ids, first.name), self.members[name].columns, self.ranks)
+
+        values = weighted_sum([self.weights[name] for name in self.used], map(values_of, self.used))
+        numbers = pd.DataFrame(values, columns=self.columns)
+        if thresholds and self.thresholds:
+            numbers = self._decided(values)
+        parts = [first.ids, numbers]
+        if self.used[0] not in self.outside:
+            text = first.frame.drop(columns=self.id_col).select_dtypes(exclude=["number", "bool"])
+            parts.append(text)
+        return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+
+    def _decided(self, values: np.ndarray) -> pd.DataFrame:
+        rules = {target: rule_from_json(rule) for target, rule in self.thresholds.items()}
+        table = pd.DataFrame(apply_thresholds(rules, values, self.columns), columns=self.columns)
+        if not find_metric(self.metric):  # under a stock metric, the submission makes labels whole by itself
+            for target in rules:
+                if target in table and (table[target] % 1 == 0).all():
+                    table[target] = table[target].astype(int)
+        return table
+
+
+def relative_to_blend(path: Path, blend: Path) -> str:
+    return Path(os.path.relpath(path.resolve(), blend.resolve())).as_posix()

@@ -1,34 +1,31 @@
 """The leaderboard of your own experiments."""
 
-import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock
 from tqdm import tqdm
 
-from foldwise.config.options import OPTIONS, as_list
+from foldwise.config.options import as_list
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import write_json
-from foldwise.predictions.judge import finite
-from foldwise.predictions.metrics import METRICS, find_metric
-from foldwise.store.describe import describe
+from foldwise.predictions.direction import as_loss
+from foldwise.predictions.metrics import find_metric
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.runs import find_experiments
-from foldwise.workflow.blend.record import Blend, is_blend
+from foldwise.store.summary import Summary
+from foldwise.workflow.blend.record import Blend
 from foldwise.workflow.compare.bootstrap import RESAMPLES
-from foldwise.workflow.compare.gaps import Gaps, metric_code
-from foldwise.workflow.experiments import Experiment, short_names
-from foldwise.workflow.summary import summarise
+from foldwise.workflow.compare.differences import differing_options
+from foldwise.workflow.compare.gaps import Gap, Gaps, metric_code
+from foldwise.workflow.experiments import Experiment, is_blend, short_names
+from foldwise.workflow.summary import summarise, summary_lock
 
 LEADERBOARD = "leaderboard.json"
 _FEWEST_RESAMPLES = 20
-_TABLES = ("train_df", "val_df", "pretrained_weights")
-_NO_BEARING_ON_THE_OOF = ("batch_size_val", *(key for key, option in OPTIONS.items() if option.affects == "outputs"))
 
 
 @dataclass
@@ -36,7 +33,7 @@ class Row:
     name: str
     path: Path
     experiment: Experiment = field(repr=False)
-    summary: dict[str, Any] = field(repr=False)
+    summary: Summary = field(repr=False)
     metric: str
     score: float | None
     fold_std: float | None
@@ -55,65 +52,93 @@ class Row:
 
 @dataclass
 class Comparison:
-    rows: list[Row]
+    rankings: list[list[Row]]  # one for each metric and targets, the longest first
     warnings: list[str]
     blends: list[Blend]
 
+    @property
+    def rows(self) -> list[Row]:
+        return [row for ranking in self.rankings for row in ranking]
+
     def table(self) -> pd.DataFrame:
         """A row for each experiment, and a last column for each option that differs."""
-        hidden = ("experiment", "summary", "options")
-        figures = pd.DataFrame([{key: v for key, v in vars(row).items() if key not in hidden} for row in self.rows])
+        scores = pd.DataFrame([vars(row) for row in self.rows]).drop(columns=["experiment", "summary", "options"])
         options = pd.DataFrame([row.options for row in self.rows], dtype=object)
-        return pd.concat([figures, options.rename(columns={name: f"cfg.{name}" for name in figures})], axis=1)
+        options = options.rename(columns={name: f"cfg.{name}" for name in scores})
+        return pd.concat([scores, options], axis=1)
 
 
-def compare(paths: Sequence[str | Path] = (), resamples: int = RESAMPLES, top: int | None = None) -> Comparison:
+def compare(
+    paths: Sequence[str | Path] = (),
+    resamples: int = RESAMPLES,
+    top: int | None = None,
+    *,
+    table_encoding: str | None = None,
+) -> Comparison:
     """Rank the experiments at or under `paths` (output/), and test the gaps of the `top` best (all) to the leader.
 
     Partial ones rank after whole ones. Those with another metric or other targets get a ranking of their own.
+    `table_encoding` is that of the user's tables that are not UTF-8.
     """
     if (resamples and resamples < _FEWEST_RESAMPLES) or (top is not None and top < 1):
         raise UsageError(f"--resamples takes 0 or at least {_FEWEST_RESAMPLES}, and --top at least 1.")
     warnings: list[str] = []
-    experiments = _load(paths, warnings)
-    contests: dict[tuple[Any, ...], list[Row]] = {}
-    for name, experiment in zip(short_names([each.path for each in experiments]), experiments, strict=True):
-        row, cfg = _row(name, experiment), experiment.options
-        contests.setdefault((row.metric, experiment.mode, cfg.id_col, *as_list(cfg.target_cols)), []).append(row)
-    if len(contests) > 1:
+    experiments = _load_experiments(paths, table_encoding, warnings)
+    names = short_names([experiment.path for experiment in experiments])
+    rankings: dict[tuple[Any, ...], list[Row]] = {}
+    for name, experiment in zip(names, experiments, strict=True):
+        rankings.setdefault(ranking_key(experiment), []).append(_row(name, experiment))
+    if len(rankings) > 1:
         warnings.append("These experiments differ in metric or targets, so each kind is ranked apart.")
-    for rows in contests.values():
-        sign = 1 if rows[0].experiment.mode == "min" else -1
-        rows.sort(key=lambda row: (row.score is None, row.partial, sign * (row.score or 0)))
-        for rank, (row, options) in enumerate(zip(rows, differing_options([r.experiment for r in rows]), strict=True)):
-            row.rank, row.options = rank + 1, options
-        if (best := rows[0].score) is not None:
-            rows[0].verdict = "leader"
-            for row in rows[1:]:
-                row.gap = None if row.score is None else row.score - best
-            warnings += _unlike(rows)
-            warnings += _test_gaps(rows[:top], resamples, sign) if resamples else []
-    ranked = [row for rows in sorted(contests.values(), key=len, reverse=True) for row in rows]
-    return Comparison(ranked, warnings, list(_blends(paths, warnings)))
+
+    for rows in rankings.values():
+        _rank(rows)
+        leader, *others = [row for row in rows if row.score is not None] or rows
+        if leader.score is None:
+            continue
+        warnings += _warnings_of_unlike_scores(leader, others)
+        if resamples:
+            tested = [row for row in others if top is None or row.rank <= top]
+            warnings += _test_gaps(leader, tested, resamples)
+    blends = _load_blends(paths, warnings)
+    return Comparison(sorted(rankings.values(), key=len, reverse=True), warnings, blends)
 
 
-def _blends(paths: Sequence[str | Path], warnings: list[str]) -> Iterator[Blend]:
-    """Those that are named, or lie directly in a folder that is."""
-    folders = (folder for path in map(Path, paths or ["output"]) for folder in (path, *sorted(path.glob("*"))))
-    for folder in dict.fromkeys(filter(is_blend, folders)):
-        try:
-            yield Blend.load(folder)
-        except UsageError as error:
-            warnings.append(str(error))
+def ranking_key(experiment: Experiment) -> tuple[Any, ...]:
+    """The same for experiments whose scores can be ranked together."""
+    cfg = experiment.options
+    return (_metric_name(experiment), experiment.mode, cfg.id_col, *as_list(cfg.target_cols))
 
 
-def _load(paths: Sequence[str | Path], warnings: list[str]) -> list[Experiment]:
+def note_leaderboard(scores: Mapping[Any, float]) -> None:
+    """Note leaderboard scores, by experiment's path. A score is shown for as long as the same settings are in it."""
+    experiments = [Experiment.load(path) for path in scores]
+    if not all(math.isfinite(score) for score in scores.values()):
+        raise UsageError("A leaderboard score must be a finite number.")
+    for experiment, score in zip(experiments, scores.values(), strict=True):
+        with summary_lock(experiment.path):
+            noted = _noted_scores(experiment) | {experiment.identity: float(score)}
+            write_json(experiment.path / LEADERBOARD, {"format": FORMAT, "scores": noted})
+
+
+def _noted_scores(experiment: Experiment) -> dict[str, float]:
+    """By identity."""
+    file = experiment.path / LEADERBOARD
+    if not file.exists():
+        return {}
+    return read_stored(file).get("scores", {})
+
+
+def _load_experiments(paths: Sequence[str | Path], table_encoding: str | None, warnings: list[str]) -> list[Experiment]:
+    """One that is named must load. One that lies in a named folder may fail with a warning."""
     found: dict[Path, Experiment] = {}
     for path in map(Path, paths or ["output"]):
-        inside = find_experiments(path)
-        for folder in inside or [path] * bool(paths and not is_blend(path)):
+        folders = find_experiments(path)
+        if paths and not folders and not is_blend(path):
+            folders = [path]  # loading it says what it is instead
+        for folder in folders:
             try:
-                found[folder.resolve()] = Experiment.load(folder)
+                found[folder.resolve()] = Experiment.load(folder, table_encoding=table_encoding)
             except UsageError as error:
                 if folder == path:
                     raise
@@ -123,106 +148,122 @@ def _load(paths: Sequence[str | Path], warnings: list[str]) -> list[Experiment]:
     return list(found.values())
 
 
+def _load_blends(paths: Sequence[str | Path], warnings: list[str]) -> list[Blend]:
+    """Those that are named, or lie directly in a folder that is."""
+    folders = []
+    for path in map(Path, paths or ["output"]):
+        folders += [path, *sorted(path.glob("*"))]
+    blends = []
+    for folder in dict.fromkeys(filter(is_blend, folders)):
+        try:
+            blends.append(Blend.load(folder))
+        except UsageError as error:
+            warnings.append(str(error))
+    return blends
+
+
+def _metric_name(experiment: Experiment) -> str:
+    """The same for every alias of a stock metric."""
+    stock = find_metric(experiment.options.metric)
+    if stock:
+        return stock.name
+    return experiment.options.metric or "score"
+
+
 def _row(name: str, experiment: Experiment) -> Row:
-    summary, cfg = summarise(experiment), experiment.options
-    stock = find_metric(cfg.metric)
+    summary = summarise(experiment)
     return Row(
-        name,
-        experiment.path,
-        experiment,
-        summary,
-        metric=next((name for name, metric in METRICS.items() if metric is stock), cfg.metric or "score"),
+        name=name,
+        path=experiment.path,
+        experiment=experiment,
+        summary=summary,
+        metric=_metric_name(experiment),
+        score=summary.score,
+        fold_std=summary.fold_std,
+        seed_std=summary.seed_std,
         folds=len(experiment.by_fold),
-        seeds=max(map(len, experiment.by_fold.values())),
-        leaderboard=_noted(experiment.path).get(experiment.identity),
-        **{key: summary[key] for key in ("score", "fold_std", "seed_std", "partial")},
+        seeds=max(len(runs) for runs in experiment.by_fold.values()),
+        partial=summary.partial,
+        leaderboard=_noted_scores(experiment).get(experiment.identity),
     )
 
 
-def differing_options(experiments: Sequence[Experiment]) -> list[dict[str, Any]]:
-    """Each one's values of the options, own keys, tables and source files that bear on the OOF and are not alike."""
-    settings = [_settings(experiment) for experiment in experiments]
-    differing: dict[str, list[Any]] = {}
-    for key in dict.fromkeys(key for own in settings for key in own):
-        default = describe(OPTIONS[key].default) if key in OPTIONS else None
-        values = [own.get(key, default) for own in settings]
-        # That another model has other files is no news.
-        compared = [value for value in values if value is not None] if key.endswith(".py") else values
-        if any(value != compared[0] for value in compared):
-            differing[key] = values
-    for key in differing.keys() & _TABLES:  # by name, and by checksum too where the name does not tell
-        names = [", ".join(as_list(getattr(experiment.options, key))) or None for experiment in experiments]
-        sums = [json.dumps(value) for value in differing[key]]
-        if len(set(zip(names, sums, strict=True))) > len(set(names)):
-            names = [n and f"{n} {' '.join(s[:7] for s in v)}" for n, v in zip(names, differing[key], strict=True)]
-        differing[key] = names
-    return [{key: values[place] for key, values in differing.items()} for place in range(len(experiments))]
+def _rank(rows: list[Row]) -> None:
+    """Sort the rows, and give each its rank, its options and its plain gap."""
+    mode = rows[0].experiment.mode
+    rows.sort(key=lambda row: (row.score is None, row.partial, as_loss(row.score or 0, mode)))
+    options = differing_options([row.experiment for row in rows])
+    for place, row in enumerate(rows):
+        row.rank = place + 1
+        row.options = options[place]
+
+    leader, *others = rows
+    if leader.score is None:
+        return
+    leader.verdict = "leader"
+    for row in others:
+        if row.score is not None:
+            row.gap = row.score - leader.score
 
 
-def _settings(experiment: Experiment) -> dict[str, Any]:
-    manifest = experiment.runs[0].manifest
-    parts = manifest.parts.weights | manifest.predicted_with
-    return {
-        key: value[:7] if key.endswith(".py") else value
-        for key, value in parts.items()
-        if key == "final_weights" or key not in _NO_BEARING_ON_THE_OOF
-    }
+def _warnings_of_unlike_scores(leader: Row, others: list[Row]) -> list[str]:
+    other_rows = []
+    other_split = []
+    other_code = []
+    for row in others:
+        if row.summary.ids and leader.summary.ids:
+            if row.summary.ids != leader.summary.ids:
+                other_rows.append(row.name)
+            elif row.summary.split != leader.summary.split:
+                other_split.append(row.name)
+        if metric_code(row.experiment) != metric_code(leader.experiment):
+            other_code.append(row.name)
+
+    warnings = []
+    if other_rows:
+        warnings.append(
+            f"The folds of {first_few(other_rows)} differ from those of {leader.name}: "
+            "their scores are on other rows, and gaps on the shared ones."
+        )
+    if other_split:
+        warnings.append(
+            f"The folds of {first_few(other_split)} differ from those of {leader.name}, "
+            "so part of a gap may be due to the split."
+        )
+    if other_code:
+        warnings.append(
+            f"The metric's code in {first_few(other_code)} differs from that in {leader.name}, "
+            "which scores the tested gaps."
+        )
+    return warnings
 
 
-def _unlike(rows: list[Row]) -> Iterator[str]:
-    leader, others = rows[0], [row for row in rows[1:] if row.score is not None]
-
-    def differs(row: Row, key: str) -> bool:
-        return key in row.summary and key in leader.summary and row.summary[key] != leader.summary[key]
-
-    cases = {
-        "The folds of {} differ from those of {}: their scores are on other rows, and gaps on the shared ones.": [
-            row for row in others if differs(row, "ids")
-        ],
-        "The folds of {} differ from those of {}, so part of a gap may be due to the split.": [
-            row for row in others if differs(row, "split") and not differs(row, "ids")
-        ],
-        "The metric's code in {} differs from that in {}, which scores the tested gaps.": [
-            row for row in others if metric_code(row.experiment) != metric_code(leader.experiment)
-        ],
-    }
-    for words, found in cases.items():
-        if found:
-            yield words.format(first_few(row.name for row in found), leader.name)
-
-
-def _test_gaps(rows: list[Row], resamples: int, sign: int) -> Iterator[str]:
-    leader, others = rows[0], [row for row in rows[1:] if row.score is not None]
+def _test_gaps(leader: Row, others: list[Row], resamples: int) -> list[str]:
+    """Give each row its interval and verdict. Returns a warning for each cause that kept some from it."""
     untested: dict[str, list[str]] = {}
     gaps = None
     for row in tqdm(others, "testing gaps", disable=None, leave=False, delay=2):
         try:
-            if not (row.summary["pooled"] and leader.summary["pooled"]):
+            if not (row.summary.pooled and leader.summary.pooled):
                 raise UsageError("that takes a pooled OOF score on both sides.")
             gaps = gaps or Gaps(leader.experiment, leader.summary, resamples)
-            gap, margin = gaps.of(row.experiment, row.summary)
-            if not math.isfinite(gap + margin):
-                raise UsageError("the metric has no value on most halves of the rows.")
+            _set_verdict(row, gaps.of(row.experiment, row.summary))
+        except FoldwiseError as error:
+            untested.setdefault(str(error), []).append(row.name)
         except Exception as error:  # a metric that needs all rows, for one. The ranking stands without the test.
-            cause = str(error) if isinstance(error, FoldwiseError) else f"the metric failed with {error!r}."
-            untested.setdefault(cause, []).append(row.name)
-            continue
-        row.gap, row.low, row.high = gap, gap - margin, gap + margin
-        row.verdict = "noise" if abs(gap) <= margin else "worse" if sign * gap > 0 else "better"
-    for cause, names in untested.items():
-        yield f"The gap of {first_few(names)} is not tested: {cause}"
+            untested.setdefault(f"the metric failed with {error!r}.", []).append(row.name)
+    return [f"The gap of {first_few(names)} is not tested: {cause}" for cause, names in untested.items()]
 
 
-def _noted(path: Path) -> dict[str, float]:
-    return read_stored(path / LEADERBOARD).get("scores", {}) if (path / LEADERBOARD).exists() else {}
-
-
-def note_leaderboard(scores: dict[Any, float]) -> None:
-    """Note leaderboard scores, by experiment's path. A score is shown for as long as the same settings are in it."""
-    experiments = [(Experiment.load(path), finite(score)) for path, score in scores.items()]
-    if any(score is None for _, score in experiments):
-        raise UsageError("A leaderboard score must be a finite number.")
-    for experiment, score in experiments:
-        with FileLock(experiment.path / ".lock_summary"):
-            noted = _noted(experiment.path) | {experiment.identity: score}
-            write_json(experiment.path / LEADERBOARD, {"format": FORMAT, "scores": noted})
+def _set_verdict(row: Row, gap: Gap) -> None:
+    if not math.isfinite(gap.size + gap.margin):
+        raise UsageError("the metric has no value on most halves of the rows.")
+    row.gap = gap.size
+    row.low = gap.size - gap.margin
+    row.high = gap.size + gap.margin
+    if abs(gap.size) <= gap.margin:
+        row.verdict = "noise"
+    elif as_loss(gap.size, row.experiment.mode) > 0:
+        row.verdict = "worse"
+    else:
+        row.verdict = "better"

@@ -131,7 +131,7 @@ def _sum_up(queue: list[FoldJob], folder: Path, project: ProjectSpec) -> dict[st
     summary = write_summary(folder, identity, project, wanted)
     with suppress(UsageError):  # another machine may be writing the OOF anew
         store_scores(Experiment.load(folder, identity))
-    return summary
+    return summary.to_json()
 
 
 def _identity(queue: list[FoldJob], folder: Path) -> str | None:

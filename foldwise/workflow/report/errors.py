@@ -8,8 +8,9 @@ from pandas.api.types import is_numeric_dtype
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
-from foldwise.predictions.metrics import Column, find_metric, target_column
-from foldwise.predictions.table import label_text
+from foldwise.predictions.classes import label_text
+from foldwise.predictions.metrics import find_metric
+from foldwise.predictions.target_values import TargetValues
 from foldwise.predictions.truth import Truth
 from foldwise.workflow.report.leaderboard import Entry
 from foldwise.workflow.report.values import number, numbers, text
@@ -21,7 +22,7 @@ _DOTS, _DOTS_ON_A_PAGE = 2000, 15_000
 
 def describe_errors(entries: list[Entry], notes: list[str]) -> dict[str, Any]:
     """For the best experiments of one leaderboard."""
-    entries = [entry for entry in entries if entry.row and entry.row.summary["rows"]][:_MOST_EXPERIMENTS]
+    entries = [entry for entry in entries if entry.row and entry.row.summary.rows][:_MOST_EXPERIMENTS]
     views = []
     errors: dict[str, dict[str, pd.Series]] = {}  # by target and experiment
     truths: dict[str, Truth] = {}  # so that a table is read once
@@ -33,15 +34,15 @@ def describe_errors(entries: list[Entry], notes: list[str]) -> dict[str, Any]:
         dots = min(_DOTS, _DOTS_ON_A_PAGE // (len(entries) * len(targets)))
         try:
             truth = truths.setdefault(repr([cfg.train_df, cfg.val_df, cfg.fold is None, cfg.fold_mode]), Truth(cfg))
-            oof, rows = truth.join(entry.experiment.oof())
-            columns = {target: target_column(cfg, oof, rows, target) for target in targets}
+            oof, rows = truth.pair(entry.experiment.read_oof())
+            columns = {target: TargetValues.of(oof, rows, target) for target in targets}
         except (UsageError, OSError) as error:
             notes.append(f"The errors of {entry.name} are not shown: {error}")
             continue
         for target, column in columns.items():
             known = rows[target].notna().to_numpy()
             if known.any():
-                table, own = rows[known].assign(fold=oof["fold"][known]), _errors(column)
+                table, own = rows[known].assign(fold=oof.folds[known]), _errors(column)
                 view = _confusion(column) if _has_classes(cfg, column) else _scatter(cfg, column, table, own, dots)
                 views.append({"experiment": entry.name, "target": target, **view, **_worst(cfg, column, table, own)})
                 ids = table[cfg.id_col]
@@ -49,14 +50,14 @@ def describe_errors(entries: list[Entry], notes: list[str]) -> dict[str, Any]:
     return {"errors": views, "correlation": _correlation(errors)}
 
 
-def _errors(column: Column) -> np.ndarray:
+def _errors(column: TargetValues) -> np.ndarray:
     """Predicted less true; for classes, the probability that the true one did not get."""
     if column.classes:
         return 1 - column.predicted[np.arange(len(column.truth)), column.truth]
     return column.predicted - column.truth
 
 
-def _has_classes(cfg: Config, column: Column) -> bool:
+def _has_classes(cfg: Config, column: TargetValues) -> bool:
     if column.classes:
         return True
     metric = find_metric(cfg.metric)
@@ -64,8 +65,8 @@ def _has_classes(cfg: Config, column: Column) -> bool:
     return bool(np.isfinite(column.predicted).all() and (wants_labels or np.isin(column.truth, (0, 1)).all()))
 
 
-def _confusion(column: Column) -> dict[str, Any]:
-    truth, labels, classes = column.truth, column.labels, column.classes
+def _confusion(column: TargetValues) -> dict[str, Any]:
+    truth, labels, classes = column.truth, column.labels(), column.classes
     if not classes:
         values, codes = np.unique(np.concatenate([truth, labels]), return_inverse=True)
         (truth, labels), classes = np.split(codes, 2), [label_text(value) for value in values]
@@ -80,7 +81,7 @@ def _confusion(column: Column) -> dict[str, Any]:
     }
 
 
-def _scatter(cfg: Config, column: Column, table: pd.DataFrame, errors: np.ndarray, dots: int) -> dict[str, Any]:
+def _scatter(cfg: Config, column: TargetValues, table: pd.DataFrame, errors: np.ndarray, dots: int) -> dict[str, Any]:
     drawn = np.random.default_rng(0).choice(len(table), min(dots, len(table)), replace=False)
     chosen = np.union1d(drawn, _worst_first(errors))
     ids = [text(id_) for id_ in table[cfg.id_col].iloc[chosen]]
@@ -91,7 +92,7 @@ def _worst_first(errors: np.ndarray) -> np.ndarray:
     return np.argsort(-np.nan_to_num(np.abs(errors), nan=np.inf), kind="stable")[:_WORST_ROWS]
 
 
-def _worst(cfg: Config, column: Column, table: pd.DataFrame, errors: np.ndarray) -> dict[str, Any]:
+def _worst(cfg: Config, column: TargetValues, table: pd.DataFrame, errors: np.ndarray) -> dict[str, Any]:
     """With a few more of the table's columns: those that hold text, or all if there are few."""
     others = [name for name in table if name not in (cfg.id_col, "fold", *as_list(cfg.target_cols))]
     if len(others) > _OTHER_COLUMNS:

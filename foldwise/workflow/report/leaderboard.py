@@ -7,9 +7,9 @@ from typing import Any
 
 from foldwise.config.options import as_list
 from foldwise.core.errors import UsageError
-from foldwise.predictions.metrics import find_metric
 from foldwise.store.runs import StoredRun, runs_in
-from foldwise.workflow.compare import Row, compare, differing_options
+from foldwise.workflow.compare import Row, compare, ranking_key
+from foldwise.workflow.compare.differences import differing_options
 from foldwise.workflow.experiments import Experiment, short_names
 from foldwise.workflow.report.values import number, text
 
@@ -54,9 +54,7 @@ def describe_leaderboards(
             finished[row.path].row = row
     contests: dict[Any, list[Entry]] = {}
     for entry in sorted(entries, key=lambda entry: (entry.row is None, entry.row.rank if entry.row else 0)):
-        cfg = entry.experiment.options
-        metric = cfg.metric if "@" in str(cfg.metric) else find_metric(cfg.metric) or cfg.metric  # whatever its alias
-        contests.setdefault((metric, entry.experiment.mode, cfg.id_col, *as_list(cfg.target_cols)), []).append(entry)
+        contests.setdefault(ranking_key(entry.experiment), []).append(entry)
     return [(contest, _board(contest)) for contest in sorted(contests.values(), key=len, reverse=True)]
 
 
@@ -88,5 +86,5 @@ def _figures(entry: Entry) -> dict[str, Any]:
         "folds": row.folds,
         "seeds": row.seeds,
         "state": ", ".join(filter(None, [row.verdict, "partial" * row.partial])),
-        "by_fold": [[int(fold), number(score)] for fold, score in row.summary["folds"].items() if int(fold) >= 0],
+        "by_fold": [[int(fold), number(score)] for fold, score in row.summary.folds.items() if int(fold) >= 0],
     }
