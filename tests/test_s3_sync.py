@@ -131,11 +131,14 @@ def test_bytes_that_travel_again_are_no_progress(store):
 
     opened.client.meta.events.register("after-call.s3.PutObject", lose_the_answer)
     counts = []
+    opened.client.meta.events.register("before-send.s3.PutObject", lambda **_: counts.append(len(progress)))
     for _ in range(2):
         with pytest.raises(BucketError, match="lost"):
             opened.upload("file", snapshot.Snapshot.of_bytes(bytes(2 << 20)))
         counts.append(len(progress))
-    assert counts[0] > 1 and counts[1] == counts[0]
+    before, after, _, after_another = counts
+    assert before == 0  # reading the body for its MD5 is none either
+    assert after > 1 and after_another == after
 
 
 def test_a_multipart_file_makes_the_round_trip_and_can_be_moved_aside(store, tmp_path, monkeypatch):
