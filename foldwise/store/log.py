@@ -19,7 +19,6 @@ from foldwise.store.describe import describe
 from foldwise.store.run_folder import RunFolder
 from foldwise.store.secrets import scrub_source
 
-PHASES = ("data", "forward", "backward", "update", "evaluation", "saving")  # their seconds are logged under time/
 _LARGEST_TEXT = 1 << 24
 _LONGEST_KEY_IN_A_FILE_NAME = 60
 _SECONDS_BETWEEN_WRITES = 0.1  # opening the file for each quick step would take a twentieth of it

@@ -9,7 +9,7 @@ from foldwise.core.console import say
 from foldwise.core.machine import cores_for_each
 from foldwise.engine.process.cuda import GpuSamples, is_cuda
 from foldwise.engine.process.memory import peak_megabytes
-from foldwise.store.log import PHASES
+from foldwise.store.log_keys import PHASES
 
 _COMPUTE = ("forward", "backward", "update")
 _STEPS_BETWEEN_SAMPLES = 17  # a prime, so that it keeps in step with nothing

@@ -8,8 +8,7 @@ import numpy as np
 from foldwise.core.errors import UsageError
 from foldwise.core.files import read_json
 from foldwise.store.curves import Curve, read_curves, thin
-from foldwise.store.log import PHASES
-from foldwise.store.log_keys import NOT_CURVES, RESULT_PREFIXES, TIME
+from foldwise.store.log_keys import NOT_CURVES, PHASES, RESULT_PREFIXES, TIME
 from foldwise.store.runs import StoredRun
 from foldwise.workflow.report.leaderboard import Entry
 from foldwise.workflow.report.values import number, numbers
