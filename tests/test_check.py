@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from harness import ROOT
+from windows_tables import write_windows_tables
 
 RECIPES = sorted(file.stem for file in (ROOT / "configs").glob("cfg_*.py") if "sample_data" in file.read_text())
 
@@ -78,6 +79,34 @@ def test_an_older_create_submission_gets_a_sample_of_the_rows_that_were_predicte
         """,
     )
     assert "wrote 4 rows" in check(project, "cfg_toy", "--rows", 4).stdout
+
+
+def test_create_submission_is_found_by_import_and_not_by_its_spelling(project):
+    project.write(
+        "postprocess/writers.py",
+        """
+        import pandas as pd
+
+        def write(cfg, results, dataset, pre):
+            sample = pd.read_csv(cfg.sample_submission).assign(y=results["preds"].numpy())
+            sample.to_csv(f"{cfg.output_dir}/fold{cfg.fold}/submission_seed{cfg.seed}.csv", index=False)
+        """,
+    )
+    project.append("postprocess/pp_stock.py", "from writers import write as create_submission")
+    assert "wrote 4 rows" in check(project, "cfg_toy", "--rows", 4).stdout
+
+
+def test_a_postprocess_that_cannot_be_imported_fails_the_dry_run_and_the_audit_is_still_told(project):
+    project.append("postprocess/pp_stock.py", "import no_such_library")
+    outcome = check(project, "cfg_toy", "--group_col", "patient", status=1)
+    assert outcome.stderr.count("No module named 'no_such_library'") == 1
+    assert "has no column patient" in outcome.stdout and "failed the check" in outcome.stdout
+
+
+def test_tables_in_another_encoding_pass_once_it_is_named(project):
+    flags = write_windows_tables(project)
+    assert "table_encoding" in check(project, "cfg_toy", *flags, status=2).stdout
+    assert "wrote 2 rows" in check(project, "cfg_toy", *flags, "--table_encoding", "cp1252").stdout
 
 
 def test_two_ranks_find_a_parameter_without_a_gradient(project):

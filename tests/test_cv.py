@@ -11,6 +11,7 @@ from foldwise.store.run_folder import RunFolder
 from foldwise.workflow.jobs.devices import make_slots
 from harness import largest_difference, wait_until
 from staged import snapshot
+from windows_tables import as_if_read_by_the_release, write_windows_tables
 
 CV = ("cv", "-C", "cfg_toy", "--trackers", "None")
 OUT = "output/cfg_toy"
@@ -192,6 +193,17 @@ def test_a_run_that_train_py_holds_is_passed_over(project):
     lock = RunFolder(project / OUT / "fold0", 1).try_lock()
     assert "No fold has finished" in project.foldwise(*CV, "--folds", 0).text
     assert lock.is_locked and not list((project / OUT).rglob("*.json"))
+
+
+def test_naming_the_tables_encoding_trains_nothing_again(project):
+    flags = write_windows_tables(project)
+    with as_if_read_by_the_release(project):
+        project.foldwise(*CV, *flags)
+    before = snapshot(project / OUT)
+    assert "table_encoding" in project.foldwise(*CV, *flags, status=2).stderr
+    assert project.foldwise(*CV, *flags, "--table_encoding", "cp1252").text.count("has finished already") == 2
+    assert snapshot(project / OUT) == before
+    assert summary(project)["pooled"] and "café0" in table(project, f"{OUT}/oof.csv").index
 
 
 def test_averaged_labels_stay_within_those_of_the_table(project):

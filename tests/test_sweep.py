@@ -4,9 +4,12 @@ import signal
 import pandas as pd
 import pytest
 
-from foldwise import Config, UsageError
+from foldwise import Config, UsageError, load_config
+from foldwise.workflow.sweep import sweep as run_sweep
+from foldwise.workflow.sweep.best_config import ConfigWriter
 from foldwise.workflow.sweep.search_space import SearchSpace
 from harness import Run, largest_difference, wait_until
+from windows_tables import as_if_read_by_the_release, write_windows_tables
 
 optuna = pytest.importorskip("optuna")
 FOLDER = "output/cfg_toy/sweep"
@@ -104,7 +107,7 @@ def test_a_stopped_sweep_goes_on_with_its_trial(project):
     assert [trial["state"] for trial in summary(project)["trials"]] == ["complete"]
 
 
-def test_a_hopeless_trial_is_stopped_in_mid_run(project):
+def test_a_poor_trial_is_pruned_in_mid_run(project):
     searching(project, {"lr": (0.01, 0.02)}, "cfg.epochs = 3")
     project.append(
         "models/mdl_toy.py",
@@ -143,7 +146,7 @@ def test_two_processes_share_a_database_with_two_objectives_over_all_folds(proje
     assert len(list((project / FOLDER).glob("**/cfg_toy_*.py"))) == 2
 
 
-def test_a_sweep_in_which_nothing_works_stops_and_starts_afresh_once_mended(project):
+def test_a_sweep_in_which_nothing_works_stops_and_starts_afresh_once_fixed(project):
     searching(project, {"lr": (1e-3, 0.05)}, "cfg.hf_token = 'hf_typed_into_the_config'")
     outcome = sweep(project, 50, status=1, env={"TOY_AT": "forward:0:raise"})
     assert "the plug-in's own fault" in outcome.stderr and len(summary(project)["trials"]) == 3
@@ -151,6 +154,50 @@ def test_a_sweep_in_which_nothing_works_stops_and_starts_afresh_once_mended(proj
     assert [trial["state"] for trial in summary(project)["trials"]] == ["complete"]
     assert not [file for file in (project / FOLDER).rglob("*") if file.is_file() and b"hf_typed" in file.read_bytes()]
     project.train("-C", f"{FOLDER}/cfg_toy_best.py")
+
+
+def test_naming_the_tables_encoding_goes_on_with_the_same_sweep(project):
+    searching(project, {"lr": (1e-3, 0.05)})
+    flags = write_windows_tables(project)
+    with as_if_read_by_the_release(project):
+        sweep(project, 1, *flags)
+    (first,) = summary(project)["trials"]
+    sweep(project, 2, *flags, "--table_encoding", "cp1252")
+    trials = summary(project)["trials"]
+    assert trials[0] == first and [trial["state"] for trial in trials] == ["complete"] * 2
+
+
+def test_in_a_notebook_the_result_is_what_the_files_hold(project, monkeypatch):
+    searching(project, {"lr": (1e-3, 0.05), "optimizer": ["SGD", "AdamW"]})
+    sweep(project, 1)
+    monkeypatch.chdir(project.root)
+    swept = run_sweep(load_config(["-C", "cfg_toy"]), 1)
+    assert swept.summary == summary(project)
+    stored = pd.read_csv(project / FOLDER / "trials.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(swept.trials, stored)
+    assert swept.configs == {0: swept.folder / "cfg_toy_best.py"}
+
+
+@pytest.mark.parametrize(
+    ("line", "copied"),
+    [
+        ("# no path here counts from __file__", True),
+        ('cfg.name = os.path.basename(__file__).split(".")[0]', True),
+        ("cfg.name = Path( __file__ ).stem", True),
+        ('cfg.folder = Path(__file__).parent / "words"', False),
+        ('cfg.folder = os.path.abspath(__file__).split("configs")[0]', False),
+        ("cfg.name, cfg.folder = Path(__file__).stem, os.path.dirname(__file__)", False),
+    ],
+)
+def test_the_best_config_imports_one_that_finds_files_beside_itself(project, line, copied):
+    project.append("configs/cfg_toy.py", f"import os\nfrom pathlib import Path\n{line}")
+    cfg = load_config(["-C", "cfg_toy"], project.root)
+    settings = {"lr": 0.02, "resume_from": project / "state.pth"}
+    file = ConfigWriter(cfg, {"seed": 3}).write(project / "far/away", "best", "The best", settings)
+    assert (line in file.read_text()) == copied
+    best = load_config(["-C", str(file)], project.root)
+    assert (best.lr, best.seed, best.name) == (0.02, 3, "cfg_toy_best")
+    assert getattr(best, "folder", None) == getattr(cfg, "folder", None)
 
 
 def test_bad_input_is_named_before_anything_is_written(project):
