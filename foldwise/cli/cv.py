@@ -6,10 +6,13 @@ that share the folder. Any other flag overrides a key of the config, as for trai
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from foldwise.cli._shared import add_device_arguments, whole_numbers
+from foldwise.cli._shared import add_device_arguments, score_text, whole_numbers
 from foldwise.core.errors import first_few
+
+if TYPE_CHECKING:
+    from foldwise.store.summary import Summary
 
 TAKES_OVERRIDES = True
 _MISSING_SHOWN = 8
@@ -46,44 +49,38 @@ def run(args: argparse.Namespace) -> None:
         raise
     if done.passed_over:
         print(f"Passed over, since another process holds them: {first_few(done.passed_over)}.")
-    if done.summary:
-        _print_summary(done.summary, Path(str(cfg.output_dir)))
+    if done.record:
+        _print_summary(done.record, Path(str(cfg.output_dir)))
     elif not done.failure:
         print("No fold has finished here, so there is no OOF.")
     if done.failure:
         raise done.failure
 
 
-def _print_summary(summary: dict[str, Any], folder: Path) -> None:
+def _print_summary(summary: "Summary", folder: Path) -> None:
     method = "the mean of the folds"
-    if summary["pooled"]:
-        method = f"pooled over {summary['rows']:,} rows"
-    print(f"\n{summary['metric'] or 'score'} {_number(summary['score'])}, {method}")
-    _print_scores_by("fold", summary["folds"], summary["fold_std"])
-    _print_scores_by("seed", summary["seeds"], summary["seed_std"])
-    if summary["partial"]:
+    if summary.pooled:
+        method = f"pooled over {summary.rows:,} rows"
+    print(f"\n{summary.metric or 'score'} {score_text(summary.score)}, {method}")
+    _print_scores_by("fold", summary.folds, summary.fold_std)
+    _print_scores_by("seed", summary.seeds, summary.seed_std)
+    if summary.partial:
         print(f"The OOF is partial. It lacks {first_few(_missing(summary), _MISSING_SHOWN)}.")
     written = [name for name in ("oof.csv", "cv.json", "submission.csv") if (folder / name).exists()]
-    print(f"Wrote {', '.join(written)} in {folder}, from {len(summary['runs'])} run(s).")
+    print(f"Wrote {', '.join(written)} in {folder}, from {len(summary.runs)} run(s).")
 
 
 def _print_scores_by(kind: str, scores: dict[str, float | None], std: float | None) -> None:
     if len(scores) > 1:
-        each = "  ".join(f"{key}: {_number(score)}" for key, score in scores.items())
-        print(f"  by {kind}  {each}  (std {_number(std)})")
+        each = "  ".join(f"{key}: {score_text(score)}" for key, score in scores.items())
+        print(f"  by {kind}  {each}  (std {score_text(std)})")
 
 
-def _missing(summary: dict[str, Any]) -> list[str]:
-    missing = [f"fold {fold}" for fold in summary["missing_folds"]]
-    for run in summary["missing_runs"]:
-        if run["fold"] not in summary["missing_folds"]:
-            missing.append(f"fold {run['fold']} seed {run['seed']}")
-    if summary["missing_rows"]:
-        missing.append(f"{summary['missing_rows']:,} of the table's rows")
+def _missing(summary: "Summary") -> list[str]:
+    missing = [f"fold {fold}" for fold in summary.missing_folds]
+    for run in summary.missing_runs:
+        if run.fold not in summary.missing_folds:
+            missing.append(f"fold {run.fold} seed {run.seed}")
+    if summary.missing_rows:
+        missing.append(f"{summary.missing_rows:,} of the table's rows")
     return missing
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return "none"
-    return f"{value:.5g}"

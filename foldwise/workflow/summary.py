@@ -35,14 +35,19 @@ def summarise(experiment: Experiment) -> Summary:
 
 
 def write_summary(
-    path: Path, identity: str | None = None, project: ProjectSpec | None = None, wanted: Sequence[tuple[int, int]] = ()
+    path: Path,
+    identity: str | None = None,
+    project: ProjectSpec | None = None,
+    wanted: Sequence[tuple[int, int]] = (),
+    table_encoding: str | None = None,
 ) -> Summary:
     """Write oof.csv, cv.json, and with a test stage predictions_test.csv and submission.csv.
 
-    `wanted` names the folds and seeds without which it is partial. `project` stands in for the saved source.
+    `wanted` names the folds and seeds without which it is partial. `project` stands in for the saved source,
+    and `table_encoding` for the saved option.
     """
     with summary_lock(path):  # so the machine that writes last has seen every finished run
-        experiment = Experiment.load(path, identity)
+        experiment = Experiment.load(path, identity, table_encoding=table_encoding)
         experiment.live_project = project
         _warn_of_what_is_left_out(experiment)
         tally = _Tally(experiment)

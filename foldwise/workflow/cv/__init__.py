@@ -13,6 +13,7 @@ from foldwise.config.prepare import prepare_data
 from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, UsageError, first_few
 from foldwise.predictions.truth import Truth
 from foldwise.store.runs import runs_in
+from foldwise.store.summary import Summary
 from foldwise.workflow.compare.gaps import store_scores
 from foldwise.workflow.cv.fold_job import FoldJob
 from foldwise.workflow.cv.progress import ProgressBar
@@ -28,9 +29,16 @@ _FOLDS_SHOWN = 12
 
 @dataclass
 class CrossValidation:
-    summary: dict[str, Any]  # cv.json; empty if no fold has finished
+    record: Summary | None  # None if no fold has finished
     passed_over: list[str]  # the runs that another process holds
     failure: FoldwiseError | None  # why runs are missing, if it is for a crash or a stop
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What cv.json holds. Empty if no fold has finished."""
+        if self.record is None:
+            return {}
+        return self.record.to_json()
 
 
 def cross_validate(
@@ -55,7 +63,6 @@ def cross_validate(
         raise UsageError("cv needs fixed seeds, from 0 on, to know its runs again.")
     folds = _given(cfg, "fold", folds)
     slots = make_slots(cfg.gpu, jobs, gpus, gpus_per_job)
-    folder = Path(str(cfg.output_dir))
 
     with frozen(cfg) as project:
         cfg = project.load()
@@ -67,7 +74,7 @@ def cross_validate(
         for seed in seeds:
             queue += [FoldJob(project, cfg, fold, seed) for fold in folds]
         _train(queue, slots, retries, pause)
-        summary = _sum_up(queue, folder, project)
+        summary = _sum_up(cfg, project, queue)
     passed_over = [job.name for job in queue if job.held_elsewhere]
     return CrossValidation(summary, passed_over, _failure(queue))
 
@@ -123,15 +130,17 @@ def _train(queue: list[FoldJob], slots: list[Slot], retries: int, pause: float) 
             raise job.error(f"{job.name}: ")
 
 
-def _sum_up(queue: list[FoldJob], folder: Path, project: ProjectSpec) -> dict[str, Any]:
+def _sum_up(cfg: Config, project: ProjectSpec, queue: list[FoldJob]) -> Summary | None:
+    folder = Path(str(cfg.output_dir))
     identity = _identity(queue, folder)
     if identity is None:
-        return {}
+        return None
     wanted = [(job.fold, job.run.seed) for job in queue]
-    summary = write_summary(folder, identity, project, wanted)
+    # The runs may have finished before the config named the encoding.
+    summary = write_summary(folder, identity, project, wanted, cfg.table_encoding)
     with suppress(UsageError):  # another machine may be writing the OOF anew
-        store_scores(Experiment.load(folder, identity))
-    return summary.to_json()
+        store_scores(Experiment.load(folder, identity, table_encoding=cfg.table_encoding))
+    return summary
 
 
 def _identity(queue: list[FoldJob], folder: Path) -> str | None:
