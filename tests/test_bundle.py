@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import site
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+
+from windows_tables import as_if_read_by_the_release, write_windows_tables
 
 SECRET = "typed-into-the-config"
 
@@ -83,3 +86,18 @@ def test_the_trial_finds_a_model_that_needs_the_cache(project):
     outcome = project.foldwise("bundle", "output/cfg_toy", "-o", "pack", env=cached)
     assert "did not predict from the bundle" in outcome.stderr and "FileNotFoundError" in outcome.stderr
     assert "tried it" not in outcome.stdout
+
+
+def test_tables_in_another_encoding_are_tried_and_predicted_once_it_is_named(project):
+    flags = write_windows_tables(project)
+    with as_if_read_by_the_release(project):
+        project.train("-C", "cfg_toy", *flags)
+    assert "table_encoding" in project.foldwise("bundle", "output/cfg_toy", "-o", "pack").stderr
+    told = project.foldwise("bundle", "output/cfg_toy", "-o", "pack", "--table_encoding", "cp1252").stdout
+    assert "tried it offline" in told
+
+    (project / "test_df.csv").rename(project / "test.csv")
+    project.spawn(*shlex.split(told.splitlines()[-1])[1:]).wait()
+    expected = pd.read_csv(project.run().file("submission", ".csv"))
+    pd.testing.assert_frame_equal(pd.read_csv(project / "submission.csv"), expected, rtol=0, atol=1e-6)
+    assert expected["id"].tolist() == ["señor", "naïve"]

@@ -13,6 +13,7 @@ from sklearn.metrics import confusion_matrix
 from foldwise.workflow.report import Report
 from foldwise.workflow.report.sweeps import importance
 from harness import Project, wait_until
+from windows_tables import as_if_read_by_the_release, write_windows_tables
 
 MARKUP = """</script><img src=x onerror="console.error(1)"><b>bold</b> & {{plotly}} %{y}"""
 NAME = "<b>fast & <a href='x'>loose"
@@ -147,22 +148,22 @@ def test_the_page_works_in_a_narrow_notebook_cell(competition, browser):
     assert_quiet(browser, page)
 
 
-def test_the_figures_are_those_of_the_runs(competition):
+def test_the_numbers_are_those_of_the_runs(competition):
     page = competition / "report.html"
     assert SECRET not in page.read_text(encoding="utf-8")
     content, truth = content_of(page), pd.read_csv(competition / "train.csv", dtype={"id": str}).set_index("id").y
-    (contest,) = content["contests"]
-    rows, errors = {row["name"]: row for row in contest["rows"]}, {}
+    (ranking,) = content["rankings"]
+    rows, errors = {row["name"]: row for row in ranking["rows"]}, {}
     for name in (NAME, "slow"):
         folds = [competition.run(name, fold) for fold in ("fold0", "fold1")]
         errors[name] = pd.concat(run.table("predictions_val") for run in folds).set_index("id").y - truth
         assert rows[name]["score"] == pytest.approx(np.sqrt((errors[name] ** 2).mean()), rel=1e-5)
         assert dict(rows[name]["by_fold"]) == pytest.approx(dict(enumerate(r.result["score"] for r in folds)), rel=1e-5)
-    assert contest["correlation"]["values"][0][1] == pytest.approx(errors[NAME].corr(errors["slow"]), abs=1e-4)
+    assert ranking["correlation"]["values"][0][1] == pytest.approx(errors[NAME].corr(errors["slow"]), abs=1e-4)
     worst = errors[NAME].abs().nlargest(25).index
-    assert [row[0] for row in contest["errors"][0]["worst"]] == worst.tolist()
-    assert "007" in contest["errors"][0]["ids"]
-    assert sorted(contest["options"]) == ["epochs", "lr", "remark"]
+    assert [row[0] for row in ranking["errors"][0]["worst"]] == worst.tolist()
+    assert "007" in ranking["errors"][0]["ids"]
+    assert sorted(ranking["options"]) == ["epochs", "lr", "remark"]
 
     runs = {run["experiment"]: run for run in content["runs"] if run["fold"] == "fold0"}
     states = {name: (runs[name]["state"], runs[name]["step"]) for name in ("slow", "crashed", "going")}
@@ -193,7 +194,7 @@ def test_classes_get_a_confusion_matrix_and_damage_gets_a_note(project):
     )
     project.write("output/broken/fold0/run_seed1.json", "{")
     assert "broken is left out" in project.foldwise("report").stderr
-    (view,) = content_of(project / "output/report.html")["contests"][0]["errors"]
+    (view,) = content_of(project / "output/report.html")["rankings"][0]["errors"]
     run = project.run("cfg_digits")
     options = json.loads(run.file("config", ".json").read_text())
     predictions = pd.read_csv(run.file("predictions_val", ".csv"), index_col=options["id_col"])
@@ -206,12 +207,36 @@ def test_classes_get_a_confusion_matrix_and_damage_gets_a_note(project):
     assert view["worst"][0][4] == pytest.approx(1 - predictions.to_numpy()[range(len(truth)), truth].min(), rel=1e-3)
 
 
+def test_tables_in_another_encoding_are_read_once_it_is_named(project):
+    flags = write_windows_tables(project)
+    with as_if_read_by_the_release(project):
+        for fold in (0, 1):
+            project.train("-C", "cfg_toy", "--fold", fold, *flags)
+    assert "table_encoding" in project.foldwise("report").stderr
+    assert project.foldwise("report", "--table_encoding", "cp1252").stderr == ""
+
+    (ranking,) = content_of(project / "output/report.html")["rankings"]
+    truth = pd.read_csv(project / "train_df.csv", encoding="cp1252", index_col="id").y
+    oof = pd.concat(project.run(fold=f"fold{fold}").table("predictions_val") for fold in (0, 1)).set_index("id").y
+    assert ranking["rows"][0]["score"] == pytest.approx(np.sqrt(((oof - truth) ** 2).mean()), rel=1e-5)
+    assert ranking["errors"][0]["ids"] == truth.index.tolist()
+
+
+def test_a_damaged_sweep_gets_a_note(competition, tmp_path):
+    sweep = json.loads((competition / "output/searched/sweep/sweep.json").read_text())
+    del sweep["trials"][2]["state"]
+    (tmp_path / "sweep.json").write_text(json.dumps(sweep))
+    outcome = competition.foldwise("report", tmp_path, "output/going", "-o", tmp_path / "report.html")
+    assert "sweep.json is damaged: it lacks state" in outcome.stderr
+    assert content_of(tmp_path / "report.html")["experiments"] == ["going"]
+
+
 def test_the_parameter_that_decides_matters_most():
     random = np.random.default_rng(0)
     settings = {"noise": random.random(60).tolist(), "lr": (10 ** random.uniform(-5, -1, 60)).tolist()}
     settings |= {"pool": random.choice(["max", "mean", "gem"], 60).tolist(), "mix": random.random((60, 2)).tolist()}
-    by_rate = [abs(np.log10(lr) + 3) for lr in settings["lr"]]
-    assert importance(settings, [*by_rate[:-3], None, None, None])[1] > 0.8
+    by_lr = [abs(np.log10(lr) + 3) for lr in settings["lr"]]
+    assert importance(settings, [*by_lr[:-3], None, None, None])[1] > 0.8
     assert importance(settings, [(pool == "gem") + random.normal(0, 0.01) for pool in settings["pool"]])[2] > 0.6
     assert importance(settings, [1.0] * 60) is None
 

@@ -3,6 +3,13 @@
 import argparse
 import shlex
 import sys
+from typing import TYPE_CHECKING
+
+from foldwise.cli._shared import add_table_encoding, counted
+from foldwise.core.secrets import scrub
+
+if TYPE_CHECKING:
+    from foldwise.workflow.bundle import Bundle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,19 +17,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN", help="an experiment's output_dir, or a blend's folder")
     add("-o", "--out", required=True, metavar="DIR", help="a new folder, or an earlier bundle to replace")
     add("--no_trial", "--no-trial", action="store_true", help="do not try the bundle offline on a few rows")
+    add_table_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from foldwise.core.secrets import scrub
     from foldwise.workflow.bundle import bundle
 
-    made = bundle(args.run, args.out, trial=not args.no_trial)
+    made = bundle(args.run, args.out, trial=not args.no_trial, table_encoding=args.table_encoding)
     for doubt in made.doubts:
         print(scrub(f"warning: {doubt}"), file=sys.stderr)
-    tried = "" if args.no_trial or made.doubts else ", and tried it offline"
-    print(
-        f"Wrote {made.folder} ({made.runs} run{'s' * (made.runs > 1)}, {made.size / 1e6:,.1f} MB){tried}. To predict:"
-    )
-    flags = ["--test_df", "test.csv", "--sample_submission", "sample_submission.csv", "-o", "submission.csv"]
-    flags += [word for name in made.outside for word in ("--outside", f"{name}=FILE")]
-    print(f"\n  {shlex.join(['python', str(made.folder / 'predict.py'), *flags])}")
+    done = f"Wrote {made.folder} ({counted(made.runs, 'run')}, {made.size / 1e6:,.1f} MB)"
+    if not args.no_trial and not made.doubts:
+        done += ", and tried it offline"
+    print(f"{done}. To predict:\n\n  {_predict_command(made, args.table_encoding)}")
+
+
+def _predict_command(made: "Bundle", table_encoding: str | None) -> str:
+    words = ["python", str(made.folder / "predict.py")]
+    words += ["--test_df", "test.csv", "--sample_submission", "sample_submission.csv", "-o", "submission.csv"]
+    for name in made.outside:
+        words += ["--outside", f"{name}=FILE"]
+    if table_encoding:
+        words += ["--table_encoding", table_encoding]
+    return shlex.join(words)

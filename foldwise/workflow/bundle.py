@@ -10,19 +10,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foldwise import __version__
+from foldwise.config.options import Config
 from foldwise.core.errors import FoldwiseError, UsageError
 from foldwise.core.files import PARTIAL, disk_errors, write_json
 from foldwise.store.migrations import FORMAT, read_stored
+from foldwise.store.run_folder import RunFolder
+from foldwise.workflow.blend.record import SOURCE, Blend
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.project import ProjectSpec
 from foldwise.workflow.predict import PathLike, load_members
 from foldwise.workflow.predict.runs import final_checkpoint
 
-_PACKAGE = Path(__file__).parents[1]
+# All that a bundle consists of.
 _ABOUT = "bundle.json"
-_NO_CACHES = shutil.ignore_patterns("__pycache__")
+_LIB = "lib"
+_RUN = "run"
+_SCRIPT = "predict.py"
+
+_PACKAGE = Path(__file__).parents[1]
+_WITHOUT_CACHES = shutil.ignore_patterns("__pycache__")
+_MODEL_CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")
 _TRIAL_ROWS = 8
-_SCRIPT = '''"""Predict with the runs in this folder. It needs no network, and foldwise need not be installed.
+_SCRIPT_TEXT = '''"""Predict with the runs in this folder. It needs no network, and foldwise need not be installed.
 
     python predict.py --test_df test.csv --sample_submission sample_submission.csv -o submission.csv
 
@@ -56,100 +65,163 @@ class Bundle:
     doubts: list[str]  # what the trial found
 
 
-def bundle(run: PathLike, out: PathLike, trial: bool = True) -> Bundle:
+@dataclass(frozen=True)
+class _Member:
+    name: str
+    experiment: Experiment
+    place: str  # its folder in run/; empty for an experiment that is bundled alone
+
+    def copy_of(self, run: RunFolder, bundle: Path) -> RunFolder:
+        return RunFolder(bundle / _RUN / self.place / run.path.name, run.seed)
+
+
+def bundle(run: PathLike, out: PathLike, trial: bool = True, *, table_encoding: str | None = None) -> Bundle:
     """Write the bundle of an experiment or a blend. It replaces an earlier one in `out`, and no other file.
 
     With `trial`, a run of each member then predicts a few rows offline, with empty model caches.
+    `table_encoding` is that of the tables which the trial reads, if they are not UTF-8.
     """
-    run, out = Path(run), Path(out)
-    blend, members = load_members(run)
-    if out.exists() and not (out.is_dir() and (_is_bundle(out) or not any(out.iterdir()))):
-        raise UsageError(f"{out} exists and is no bundle, so nothing was written. Name a new folder.")
-    if run.resolve().is_relative_to(out.resolve()):
-        raise UsageError(f"{run} lies in {out}, which would be replaced. Name another folder.")
-    places = {name: f"member{number}" if blend else "" for number, name in enumerate(members)}
+    out = Path(out)
+    blend, experiments = load_members(run, table_encoding)
+    _require_replaceable(out, Path(run))
+    members = _members(experiments, in_a_blend=blend is not None)
 
-    made = out.resolve().parent / f".{out.resolve().name}.{os.getpid()}{PARTIAL}"
+    partial = out.resolve().with_name(f".{out.resolve().name}.{os.getpid()}{PARTIAL}")
     try:
         with disk_errors(out):
-            _copy_runs({made / "run" / places[name]: member for name, member in members.items()})
-            if blend:
-                blend.moved(made / "run", places).save()
-                shutil.copytree(run / "source", made / "run/source", ignore=_NO_CACHES)
-            shutil.copytree(_PACKAGE, made / "lib/foldwise", ignore=shutil.ignore_patterns("__pycache__", "template"))
-            (made / "predict.py").write_text(_SCRIPT, encoding="utf-8")
-            listing = {
-                name: {"runs": [run.name for run in member.runs], "versions": member.runs[0].manifest.versions}
-                for name, member in members.items()
-            }
-            write_json(made / _ABOUT, {"format": FORMAT, "foldwise": __version__, "members": listing})
-            size = sum(file.stat().st_size for file in made.rglob("*") if file.is_file())
-            _move_in(made, out)
+            _write(partial, blend, members)
+            size = sum(file.stat().st_size for file in partial.rglob("*") if file.is_file())
+            _move_in(partial, out)
     except OSError as error:
         raise UsageError(f"Cannot write {out}: {error.strerror or error}.") from None
     finally:
-        shutil.rmtree(made, ignore_errors=True)
+        shutil.rmtree(partial, ignore_errors=True)
 
-    tried = (_try(name, member, out, places[name]) for name, member in members.items() if trial)
-    count = sum(len(member.runs) for member in members.values())
-    return Bundle(out, count, size, list(blend.outside) if blend else [], [doubt for doubt in tried if doubt])
+    made = Bundle(out, sum(len(member.experiment.runs) for member in members), size, outside=[], doubts=[])
+    if blend:
+        made.outside = blend.outside
+    if trial:
+        for member in members:
+            doubt = _try(member, out)
+            if doubt:
+                made.doubts.append(doubt)
+    return made
 
 
-def _is_bundle(folder: Path) -> bool:
-    return (folder / _ABOUT).is_file() and "foldwise" in read_stored(folder / _ABOUT)
+def _require_replaceable(out: Path, run: Path) -> None:
+    if out.exists():
+        is_empty = out.is_dir() and not any(out.iterdir())
+        is_bundle = (out / _ABOUT).is_file() and "foldwise" in read_stored(out / _ABOUT)
+        if not is_empty and not is_bundle:
+            raise UsageError(f"{out} exists and is no bundle, so nothing was written. Name a new folder.")
+    if run.resolve().is_relative_to(out.resolve()):
+        raise UsageError(f"{run} lies in {out}, which would be replaced. Name another folder.")
 
 
-def _copy_runs(experiments: Mapping[Path, Experiment]) -> None:
+def _members(experiments: Mapping[str, Experiment], in_a_blend: bool) -> list[_Member]:
+    members = []
+    for number, (name, experiment) in enumerate(experiments.items()):
+        place = ""
+        if in_a_blend:
+            place = f"member{number}"
+        members.append(_Member(name, experiment, place))
+    return members
+
+
+def _write(folder: Path, blend: Blend | None, members: list[_Member]) -> None:
+    checkpoints = {}  # the original of each copy
+    listing = {}
+    for member in members:
+        runs = member.experiment.runs
+        for run in runs:
+            copy = member.copy_of(run.folder, folder)
+            checkpoint = final_checkpoint(run)
+            checkpoints[copy.path / checkpoint.name] = checkpoint
+            _copy_settings_and_source(run.folder, copy)
+        listing[member.name] = {"runs": [run.name for run in runs], "versions": runs[0].manifest.versions}
+    _copy_weights(checkpoints)
+    if blend:
+        blend.moved(folder / _RUN, {member.name: member.place for member in members}).save()
+        shutil.copytree(blend.path / SOURCE, folder / _RUN / SOURCE, ignore=_WITHOUT_CACHES)
+    shutil.copytree(_PACKAGE, folder / _LIB / "foldwise", ignore=shutil.ignore_patterns("__pycache__", "template"))
+    (folder / _SCRIPT).write_text(_SCRIPT_TEXT, encoding="utf-8")
+    write_json(folder / _ABOUT, {"format": FORMAT, "foldwise": __version__, "members": listing})
+
+
+def _copy_settings_and_source(run: RunFolder, copy: RunFolder) -> None:
     """What was saved with a run has its secrets blanked already. Logs and predictions stay behind."""
-    weights = []
-    for target, experiment in experiments.items():
-        for run in experiment.runs:
-            files, folder, checkpoint = run.folder, target / run.folder.path.name, final_checkpoint(run)
-            weights += [checkpoint, folder / checkpoint.name]
-            folder.mkdir(parents=True, exist_ok=True)
-            for file in (files.manifest, files.config, files.result):
-                shutil.copyfile(file, folder / file.name)
-            for tree in (ProjectSpec.saved_with(files).folder, *filter(Path.is_dir, [files.assets])):
-                shutil.copytree(tree, folder / tree.name, ignore=_NO_CACHES)
+    copy.path.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(run.manifest, copy.manifest)
+    shutil.copyfile(run.config, copy.config)
+    shutil.copyfile(run.result, copy.result)
+    shutil.copytree(ProjectSpec.saved_with(run).folder, copy.source, ignore=_WITHOUT_CACHES)
+    if run.assets.is_dir():
+        shutil.copytree(run.assets, copy.assets, ignore=_WITHOUT_CACHES)
+
+
+def _copy_weights(checkpoints: Mapping[Path, Path]) -> None:
+    """Without the rest of each checkpoint. That needs torch, so a subprocess does it."""
+    command = [sys.executable, "-m", "foldwise.engine.checkpoint.strip"]
+    for copy, original in checkpoints.items():
+        command += [str(original), str(copy)]
     # From the folder that holds this package, so that it is found even where it is not installed.
-    command = [sys.executable, "-m", "foldwise.engine.checkpoint.strip", *map(str, weights)]
-    stripped = subprocess.run(command, cwd=_PACKAGE.parent, capture_output=True, text=True)
-    if stripped.returncode:
-        kind = UsageError if stripped.returncode == UsageError.status else FoldwiseError
-        raise kind(stripped.stderr.strip() or f"Copying the weights ended with status {stripped.returncode}.")
+    ended = subprocess.run(command, cwd=_PACKAGE.parent, capture_output=True, text=True)
+    message = ended.stderr.strip() or f"Copying the weights ended with status {ended.returncode}."
+    if ended.returncode == UsageError.status:
+        raise UsageError(message)
+    if ended.returncode:
+        raise FoldwiseError(message)
 
 
-def _move_in(made: Path, out: Path) -> None:
+def _move_in(partial: Path, out: Path) -> None:
     """Other files in an earlier bundle, such as Kaggle's dataset-metadata.json, stay."""
     if not out.exists():
-        made.rename(out)
+        partial.rename(out)
         return
-    (earlier := made / "earlier").mkdir()
-    for name in (_ABOUT, "lib", "run", "predict.py"):
+    earlier = partial / "earlier"  # is removed with `partial`
+    earlier.mkdir()
+    for name in (_ABOUT, _LIB, _RUN, _SCRIPT):
         if (out / name).exists():
             shutil.move(out / name, earlier)
-        shutil.move(made / name, out)
+        shutil.move(partial / name, out)
 
 
-def _try(name: str, experiment: Experiment, out: Path, place: str) -> str | None:
-    """What goes wrong when the member's first run predicts from the bundle."""
-    options, first = experiment.options, experiment.runs[0].folder
-    tables = [options.test_df, options.val_df, options.train_df]
-    table = next((path for path in tables if isinstance(path, str) and os.path.isfile(path)), None)
-    if table is None:
-        return f"{name} was not tried, since none of its tables is here."
+def _try(member: _Member, bundle: Path) -> str | None:
+    """Have the member's first run predict from the bundle. Returns what went wrong."""
+    flags = _trial_flags(member.experiment.options)
+    if flags is None:
+        return f"{member.name} was not tried, since none of its tables is here."
     with tempfile.TemporaryDirectory(prefix="foldwise-bundle-") as temporary:
         trial = Path(temporary)
-        (trial / "run" / first.path.name).mkdir(parents=True)
-        for entry in (out / "run" / place / first.path.name).glob(f"*_seed{first.seed}*"):
-            (trial / "run" / first.path.name / entry.name).symlink_to(entry.absolute())
-        (trial / "lib").symlink_to((out / "lib").absolute())
-        shutil.copyfile(out / "predict.py", trial / "predict.py")
-        caches = dict.fromkeys(("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME"), str(trial / "cache"))
-        flags = ["--test_df", table, "--row_limit", str(_TRIAL_ROWS), "-o", str(trial / "out.csv")]
-        if table == options.test_df and os.path.isfile(options.sample_submission or ""):
-            flags += ["--sample_submission", str(options.sample_submission)]
-        command = [sys.executable, str(trial / "predict.py"), *flags]
-        tried = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True)
-    cause = tried.stderr.strip().removeprefix("error: ")
-    return f"{name} did not predict from the bundle, offline. {cause}" if tried.returncode else None
+        _link_one_run(bundle, member.copy_of(member.experiment.runs[0].folder, bundle), trial)
+        command = [sys.executable, str(trial / _SCRIPT), *flags, "-o", str(trial / "out.csv")]
+        empty_caches = dict.fromkeys(_MODEL_CACHES, str(trial / "cache"))
+        ended = subprocess.run(command, env=os.environ | empty_caches, capture_output=True, text=True)
+    if ended.returncode == 0:
+        return None
+    cause = ended.stderr.strip().removeprefix("error: ")
+    return f"{member.name} did not predict from the bundle, offline. {cause}"
+
+
+def _trial_flags(options: Config) -> list[str] | None:
+    """For a few rows of the test table, or else of a labelled one. None if no table is here."""
+    candidates = (options.test_df, options.val_df, options.train_df)
+    tables = [path for path in candidates if isinstance(path, str) and os.path.isfile(path)]
+    if not tables:
+        return None
+    flags = ["--test_df", tables[0], "--row_limit", str(_TRIAL_ROWS)]
+    if tables[0] == options.test_df and os.path.isfile(options.sample_submission or ""):
+        flags += ["--sample_submission", str(options.sample_submission)]
+    if options.table_encoding:
+        flags += ["--table_encoding", options.table_encoding]
+    return flags
+
+
+def _link_one_run(bundle: Path, run: RunFolder, trial: Path) -> None:
+    """Make `trial` a bundle with just this run of `bundle`."""
+    fold = trial / _RUN / run.path.name
+    fold.mkdir(parents=True)
+    for entry in run.entries():
+        (fold / entry.name).symlink_to(entry.absolute())
+    (trial / _LIB).symlink_to((bundle / _LIB).absolute())
+    shutil.copyfile(bundle / _SCRIPT, trial / _SCRIPT)  # through a link, it would find the whole bundle

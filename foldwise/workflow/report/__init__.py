@@ -15,8 +15,8 @@ from foldwise.core.files import write_text
 from foldwise.core.secrets import scrub
 from foldwise.workflow.compare.bootstrap import RESAMPLES
 from foldwise.workflow.report.errors import describe_errors
-from foldwise.workflow.report.finding import find
-from foldwise.workflow.report.leaderboard import describe_leaderboards, read_entries
+from foldwise.workflow.report.finding import find_subjects
+from foldwise.workflow.report.leaderboard import Entry, describe_ranking, rank, read_entries
 from foldwise.workflow.report.runs import describe_runs
 from foldwise.workflow.report.sweeps import describe_sweep
 
@@ -37,43 +37,63 @@ class Report:
 
 
 def report(
-    paths: Sequence[str | Path] | str | Path = (), out: str | Path = "output/report.html", resamples: int = RESAMPLES
+    paths: Sequence[str | Path] | str | Path = (),
+    out: str | Path = "output/report.html",
+    resamples: int = RESAMPLES,
+    *,
+    table_encoding: str | None = None,
 ) -> Report:
-    """Write the page for the experiments and sweeps at or under `paths` (output/). `resamples` is as in `compare`."""
+    """Write the page for the experiments and sweeps at or under `paths` (output/).
+
+    `resamples` and `table_encoding` are as in `compare`.
+    """
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UsageError(f"The report is one .html file, and {out} does not name one.")
-    notes: list[str] = []
-    folders, sweeps = find([paths] if isinstance(paths, str | Path) else paths, notes)
-    entries = read_entries(folders, notes)
-    contests = describe_leaderboards(entries, resamples, notes)
-    entries = [entry for contest, _ in contests for entry in contest]
-    content = {
-        "title": Path.cwd().name,
-        "made": f"{time.strftime('%Y-%m-%d %H:%M %Z')}, foldwise {__version__}",
-        "experiments": [entry.name for entry in entries],
-        "contests": [board | describe_errors(contest, notes) for contest, board in contests],
-        "runs": describe_runs(entries),
-        "sweeps": [describe_sweep(folder, summary) for folder, summary in sweeps.items()],
-    }
-    notes = [scrub(note) for note in dict.fromkeys(notes)]
+    if isinstance(paths, str | Path):
+        paths = [paths]
+    content = _content(paths, resamples, table_encoding)
     try:
-        write_text(out, _page(content | {"notes": notes}))
+        write_text(out, _page(content))
     except OSError as error:
         raise UsageError(f"Cannot write {out}: {error.strerror}.") from None
-    return Report(out, notes)
+    return Report(out, content["notes"])
+
+
+def _content(paths: Sequence[str | Path], resamples: int, table_encoding: str | None) -> dict[str, Any]:
+    """What the page's scripts draw. Each part adds to `notes` what it had to leave out."""
+    notes: list[str] = []
+    subjects = find_subjects(paths, notes)
+    entries = read_entries(subjects.experiments, table_encoding, notes)
+    rankings = []
+    ranked: list[Entry] = []
+    for ranking in rank(entries, resamples, table_encoding, notes):
+        rankings.append(describe_ranking(ranking) | describe_errors(ranking, notes))
+        ranked += ranking
+    return {
+        "title": Path.cwd().name,
+        "made": f"{time.strftime('%Y-%m-%d %H:%M %Z')}, foldwise {__version__}",
+        "experiments": [entry.name for entry in ranked],
+        "rankings": rankings,
+        "runs": describe_runs(ranked),
+        "sweeps": [describe_sweep(folder, sweep) for folder, sweep in subjects.sweeps.items()],
+        "notes": [scrub(note) for note in dict.fromkeys(notes)],
+    }
 
 
 def _page(content: dict[str, Any]) -> str:
     from plotly.offline import get_plotlyjs
 
-    def read(name: str) -> str:
-        return Path(__file__).with_name(name).read_text(encoding="utf-8")
-
+    as_json = json.dumps(content, separators=(",", ":"), allow_nan=False)
     parts = {
-        "style": read("page.css"),
+        "style": _read_asset("page.css"),
         "plotly": get_plotlyjs(),
-        "content": json.dumps(content, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
-        "scripts": "\n".join(map(read, _SCRIPTS)),
+        "content": as_json.replace("<", "\\u003c"),  # so that users' text cannot end the script element
+        "scripts": "\n".join(map(_read_asset, _SCRIPTS)),
     }
-    return re.sub(r"\{\{(\w+)\}\}", lambda slot: parts[slot[1]], read("page.html"))
+    # In one pass, so that a {{name}} in users' text stays as it is.
+    return re.sub(r"\{\{(\w+)\}\}", lambda placeholder: parts[placeholder[1]], _read_asset("page.html"))
+
+
+def _read_asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")

@@ -35,7 +35,7 @@ function showCurves() {
   const { runs, experiments } = content;
   const keys = unique(runs.flatMap((run) => run.curves.map((curve) => curve.key))).sort(inOrder);
   const going = runs.filter((run) => run.state.startsWith("running")).map((run) => run.experiment);
-  const atFirst = [...(content.contests[0]?.rows ?? []).slice(0, EXPERIMENTS_AT_FIRST).map((row) => row.name), ...going];
+  const atFirst = [...(content.rankings[0]?.rows ?? []).slice(0, EXPERIMENTS_AT_FIRST).map((row) => row.name), ...going];
   const folds = unique(runs.map((run) => run.fold)).sort(inOrder);
   const groups = [
     { key: "experiment", values: experiments, on: new Set(atFirst), colour: experiments.length > 1 && colourOf },
@@ -88,7 +88,7 @@ function showCurves() {
   const usual = ["val_score", "val_loss", "loss", "lr", "grad_norm", "epoch_loss"].filter((key) => keys.includes(key));
   for (const key of unique([...usual, ...keys]).slice(0, 4)) {
     const panel = { key };
-    const cell = add(grid, "div", {}, select("figure", keys, key, (chosen) => { panel.key = chosen; redraw([panel]); }));
+    const cell = add(grid, "div", {}, select("curve", keys, key, (chosen) => { panel.key = chosen; redraw([panel]); }));
     panels.push(Object.assign(panel, { element: chart(cell, 250) }));
   }
   redraw();

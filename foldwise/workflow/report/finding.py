@@ -1,47 +1,64 @@
-"""What the paths of a report stand for."""
+"""Which experiments and sweeps the paths of a report stand for."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from foldwise.core.errors import UsageError
-from foldwise.store.migrations import read_stored
 from foldwise.store.run_folder import REPLACED
 from foldwise.store.runs import find_experiments
+from foldwise.store.sweep_record import SWEEP_FILE, SweepRecord
 from foldwise.workflow.experiments import Experiment
 
-_SWEEP = "sweep.json"
+
+@dataclass(frozen=True)
+class Subjects:
+    experiments: list[Path]  # of a sweep's trials, the best and the running ones
+    sweeps: dict[Path, SweepRecord]  # by folder
 
 
-def find(paths: Sequence[str | Path], notes: list[str]) -> tuple[list[Path], dict[Path, dict[str, Any]]]:
-    """Experiments' folders, and each sweep's summary by its folder. Of a sweep's trials, the best and running count."""
-    folders: dict[Path, Path] = {}
-    sweeps: dict[Path, dict[str, Any]] = {}
+def find_subjects(paths: Sequence[str | Path], notes: list[str]) -> Subjects:
+    """With no paths, those of output/. A sweep that cannot be read gets a note."""
+    experiments = []
+    sweeps = {}
     for path in map(Path, paths or ["output"]):
-        within = _sweep_folders(path)
-        found = [folder for folder in find_experiments(path) if not set(folder.parents) & set(within)]
-        if not found and not within:
+        sweep_folders = _sweep_folders(path)
+        plain = [folder for folder in find_experiments(path) if set(folder.parents).isdisjoint(sweep_folders)]
+        if not plain and not sweep_folders:
             if not paths:
                 raise UsageError("There is no run in output/ yet. Train one, or name an experiment's output_dir.")
-            Experiment.load(path)  # says what the path is instead
-        for folder in within:
+            Experiment.load(path)  # raises an error that says what the path is instead
+        experiments += plain
+        for folder in sweep_folders:
             try:
-                sweeps[folder] = summary = read_stored(folder / _SWEEP)
+                sweeps[folder] = SweepRecord.read(folder)
             except UsageError as error:
                 notes.append(str(error))
-                continue
-            shown = [t for t in summary["trials"] if t["number"] in summary["best"] or t["state"] == "running"]
-            found += [trial for t in shown for trial in find_experiments(folder / t["folder"])]
-        folders |= {folder.resolve(): folder for folder in found}
-    return list(folders.values()), sweeps
+            else:
+                experiments += _trials_shown(folder, sweeps[folder])
+    each_once = {folder.resolve(): folder for folder in experiments}
+    return Subjects(list(each_once.values()), sweeps)
 
 
 def _sweep_folders(root: Path) -> list[Path]:
     found = []
-    for folder, inside, files in os.walk(root):
-        if _SWEEP in files:
+    for folder, subfolders, files in os.walk(root):
+        if SWEEP_FILE in files:
             found.append(Path(folder))
-            inside.clear()
-        inside[:] = sorted(name for name in inside if name != REPLACED and "_seed" not in name and name[0] != ".")
+            subfolders.clear()
+        subfolders[:] = sorted(filter(_may_hold_sweeps, subfolders))
     return found
+
+
+def _may_hold_sweeps(name: str) -> bool:
+    belongs_to_a_run = "_seed" in name
+    return not (belongs_to_a_run or name == REPLACED or name.startswith("."))
+
+
+def _trials_shown(folder: Path, sweep: SweepRecord) -> list[Path]:
+    shown = []
+    for trial in sweep.trials:
+        if trial.number in sweep.best or trial.state == "running":
+            shown += find_experiments(folder / trial.folder)
+    return shown

@@ -3,32 +3,32 @@
 const PHASES = ["data", "forward", "backward", "update", "evaluation", "saving"];
 const MOST_NAMES = 20;
 const better = (mode) => `${mode === "max" ? "higher" : "lower"} is better`;
-const titleOf = (contest) =>
-  `${contest.metric}${contest.targets.length ? ` of ${contest.targets.slice(0, 5).join(", ")}` : ""}${contest.targets.length > 5 ? "…" : ""}, ${better(contest.mode)}`;
+const titleOf = (ranking) =>
+  `${ranking.metric}${ranking.targets.length ? ` of ${ranking.targets.slice(0, 5).join(", ")}` : ""}${ranking.targets.length > 5 ? "…" : ""}, ${better(ranking.mode)}`;
 const downwards = (names) => ({ range: [names.length - 0.5, -0.5] });
 
 function showLeaderboards() {
   const parent = section("leaderboard", "Leaderboard", "Validation scores. The shaded columns are the options that differ. Click a heading to sort.");
-  for (const contest of content.contests) {
-    add(parent, "h3", {}, titleOf(contest));
+  for (const ranking of content.rankings) {
+    add(parent, "h3", {}, titleOf(ranking));
     table(parent, [
       field("#", "rank"), experimentColumn("name"), field("score", "score", { style: "strong" }),
       field("gap", "gap", { digits: 2 }),
       field("95% interval", "low", { show: (row) => row.low == null ? "" : `${format(row.low, 2)} to ${format(row.high, 2)}` }),
       field("verdict", "state"), field("fold sd", "fold_std", { digits: 2 }), field("seed sd", "seed_std", { digits: 2 }),
       field("folds", "folds"), field("seeds", "seeds"), field("leaderboard", "leaderboard"),
-      ...contest.options.map((title, index) => ({ title, value: (row) => row.options[index], style: "option" })),
-    ], contest.rows);
+      ...ranking.options.map((title, index) => ({ title, value: (row) => row.options[index], style: "option" })),
+    ], ranking.rows);
   }
 }
 
 function showFolds() {
-  const scored = (contest) => contest.rows.filter((row) => row.by_fold.some(([, score]) => score != null)).slice(0, MOST_NAMES);
-  const contests = content.contests.filter((contest) => scored(contest).length);
-  if (!contests.length) return;
+  const scored = (ranking) => ranking.rows.filter((row) => row.by_fold.some(([, score]) => score != null)).slice(0, MOST_NAMES);
+  const rankings = content.rankings.filter((ranking) => scored(ranking).length);
+  if (!rankings.length) return;
   const grid = add(section("folds", "Folds"), "div", { className: "grid" });
-  for (const contest of contests) {
-    const rows = scored(contest);
+  for (const ranking of rankings) {
+    const rows = scored(ranking);
     const folds = unique(rows.flatMap((row) => row.by_fold.map(([fold]) => fold))).sort(compareCells);
     const traces = rows.map((row, place) => ({
       x: row.by_fold.map(([fold]) => folds.indexOf(fold) + (0.5 * (place + 0.5)) / rows.length - 0.25),
@@ -37,11 +37,11 @@ function showFolds() {
       marker: { size: 10, color: colourOf(row.name) },
       hovertemplate: "<b>%{y:.5~g}</b><br>%{meta}<extra></extra>",
     }));
-    const cell = add(grid, "div", {}, make("h3", {}, `Score per fold: ${titleOf(contest)}`));
+    const cell = add(grid, "div", {}, make("h3", {}, `Score per fold: ${titleOf(ranking)}`));
     const xaxis = nameAxis("", folds.map((fold) => `fold ${fold}`));
     const element = chart(cell, 360);
-    later(() => draw(element, traces, { xaxis, yaxis: axis(contest.metric), showlegend: true }));
-    if (contest.correlation) showCorrelation(add(grid, "div"), contest.correlation);
+    later(() => draw(element, traces, { xaxis, yaxis: axis(ranking.metric), showlegend: true }));
+    if (ranking.correlation) showCorrelation(add(grid, "div"), ranking.correlation);
   }
 }
 
@@ -93,7 +93,7 @@ function drawScatter(element, view) {
 }
 
 function showErrors() {
-  const views = content.contests.flatMap((contest) => contest.errors);
+  const views = content.rankings.flatMap((ranking) => ranking.errors);
   if (!views.length) return;
   const parent = section("errors", "Errors");
   const names = views.map((view) => `${view.experiment}: ${view.target}`);

@@ -6,31 +6,49 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.workflow.report.values import number, text
+from foldwise.store.sweep_record import SweepRecord, TrialRecord
+from foldwise.workflow.report.values import number, numbers, text
 
 _FEWEST_TRIALS = 5
 
 
-def describe_sweep(folder: Path, summary: dict[str, Any]) -> dict[str, Any]:
-    trials = summary["trials"]
-    keys = list(dict.fromkeys(key for trial in trials for key in trial["params"]))
-    settings = {key: [trial["params"].get(key) for trial in trials] for key in keys}
+def describe_sweep(folder: Path, sweep: SweepRecord) -> dict[str, Any]:
+    settings = _values_by_parameter(sweep.trials)
     objectives = []
-    for name, mode in summary["objectives"].items():
-        values = [number(trial["values"].get(name)) for trial in trials]
+    for name, mode in sweep.objectives.items():
+        values = [number(trial.values.get(name)) for trial in sweep.trials]
         objectives.append({"name": name, "mode": mode, "values": values, "importance": importance(settings, values)})
     return {
-        "name": f"{summary['name']} ({folder})",
+        "name": f"{sweep.name} ({folder})",
         "objectives": objectives,
-        "parameters": [
-            {"name": key, "values": [number(value) if _are_numbers(values) else text(value) for value in values]}
-            for key, values in settings.items()
-        ],
-        "trials": [
-            {key: trial[key] for key in ("number", "state", "seconds")}
-            | {"message": text(trial["message"]), "best": trial["number"] in summary["best"]}
-            for trial in trials
-        ],
+        "parameters": [_describe_parameter(name, values) for name, values in settings.items()],
+        "trials": [_describe_trial(trial, trial.number in sweep.best) for trial in sweep.trials],
+    }
+
+
+def _values_by_parameter(trials: list[TrialRecord]) -> dict[str, list[Any]]:
+    names: list[str] = []
+    for trial in trials:
+        names += trial.params
+    settings = {}
+    for name in dict.fromkeys(names):
+        settings[name] = [trial.params.get(name) for trial in trials]
+    return settings
+
+
+def _describe_parameter(name: str, values: list[Any]) -> dict[str, Any]:
+    if _are_numbers(values):
+        return {"name": name, "values": numbers(values, digits=6)}
+    return {"name": name, "values": [text(value) for value in values]}
+
+
+def _describe_trial(trial: TrialRecord, is_best: bool) -> dict[str, Any]:
+    return {
+        "number": trial.number,
+        "state": trial.state,
+        "seconds": trial.seconds,
+        "message": text(trial.message),
+        "best": is_best,
     }
 
 
@@ -41,17 +59,23 @@ def importance(settings: dict[str, list[Any]], scores: list[float | None]) -> li
         return None
     from sklearn.ensemble import RandomForestRegressor
 
-    features = [_features([values[trial] for trial in ranks.index]) for values in settings.values()]
-    forest = RandomForestRegressor(100, max_depth=6, random_state=0).fit(np.hstack(features), ranks)
-    owners = np.repeat(np.arange(len(features)), [columns.shape[1] for columns in features])
-    return np.bincount(owners, forest.feature_importances_).round(4).tolist()
+    features = []
+    parameter_of_column = []
+    for parameter, values in enumerate(settings.values()):
+        columns = _as_features([values[trial] for trial in ranks.index])
+        features.append(columns)
+        parameter_of_column += [parameter] * columns.shape[1]
+    forest = RandomForestRegressor(n_estimators=100, max_depth=6, random_state=0)
+    forest.fit(np.hstack(features), ranks)
+    shares = np.bincount(parameter_of_column, weights=forest.feature_importances_)
+    return shares.round(4).tolist()
 
 
-def _features(values: list[Any]) -> np.ndarray:
-    if all(isinstance(value, list) and value and _are_numbers(value) for value in values):  # drawn weights
-        return pd.DataFrame(values).rank().fillna(0).to_numpy(float)
-    if _are_numbers(values):
-        return pd.DataFrame(values).rank().to_numpy(float)
+def _as_features(values: list[Any]) -> np.ndarray:
+    """A row for each trial. Numbers count by their rank, and other values one-hot."""
+    are_weights = all(isinstance(value, list) and value and _are_numbers(value) for value in values)
+    if are_weights or _are_numbers(values):
+        return pd.DataFrame(values).rank().fillna(0).to_numpy(float)  # lists may differ in length
     return pd.get_dummies([text(value) for value in values]).to_numpy(float)
 
 

@@ -9,7 +9,10 @@ _LONGEST_TEXT = 300
 
 
 def number(value: Any, digits: int = 6) -> float | None:
-    return float(f"{value:.{digits}g}") if value is not None and math.isfinite(value) else None
+    """Rounded, to keep the page small. JSON has no NaN or infinity."""
+    if value is None or not math.isfinite(value):
+        return None
+    return float(f"{value:.{digits}g}")
 
 
 def numbers(values: Iterable[Any], digits: int = 5) -> list[float | None]:
@@ -18,5 +21,9 @@ def numbers(values: Iterable[Any], digits: int = 5) -> list[float | None]:
 
 def text(value: Any) -> str:
     """A setting, an id or a cell, spelled in full: JavaScript would round a long number."""
-    words = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
-    return words if len(words) <= _LONGEST_TEXT else words[:_LONGEST_TEXT] + "…"
+    if isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False, default=str)
+    words = str(value)
+    if len(words) > _LONGEST_TEXT:
+        return words[:_LONGEST_TEXT] + "…"
+    return words
