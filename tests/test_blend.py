@@ -16,7 +16,8 @@ from foldwise.predictions.metrics import METRICS
 from foldwise.predictions.scoring import stock_metric
 from foldwise.predictions.table import Predictions
 from foldwise.workflow.blend import blend
-from foldwise.workflow.blend.record import Blend
+from foldwise.workflow.experiments import Experiment
+from foldwise.workflow.recipe import Blend
 from staged import folder as folder, snapshot, stage
 
 ROWS = 240
@@ -212,6 +213,66 @@ def test_the_quick_judge_with_classes_out_of_order_or_never_predicted(metric, cl
     assert StockJudge.matching(
         cfg, Predictions.from_frame(predictions, cfg), rows, stock_metric(cfg, predictions, rows)["score"]
     )
+
+
+@pytest.mark.parametrize(
+    ("code", "columns"),
+    [
+        ("# no to_submission is needed", ["id", "y"]),
+        ("from submitting import *", ["y", "shift", "id"]),
+        ("import a_library_that_is_not_here", ["y", "shift", "id"]),
+    ],
+)
+def test_other_columns_are_averaged_if_the_postprocess_may_read_them(folder, code, columns):
+    folder.write("postprocess/submitting.py", "def to_submission(cfg, table): return table")
+    folder.append("postprocess/pp_stock.py", code)
+    competition(SIGNAL)
+    run = member("a", np.c_[SIGNAL, noise(1)], ["y", "shift"], summed_up=False)
+    assert list(Experiment.load(run).test_predictions()) == columns
+
+
+def test_the_first_members_to_submission_applies_although_the_others_are_imported_too(folder):
+    competition(SIGNAL)
+    plain = member("plain", np.c_[SIGNAL + 2, noise(1)], ["y", "unused"])
+    folder.append("postprocess/pp_stock.py", "def to_submission(cfg, table): return table.assign(y=-table.y)")
+    blend([member("negating", SIGNAL), plain], "out", "mean")
+    np.testing.assert_allclose(submitted(), -SIGNAL[:40] - 1)
+
+
+def test_a_saved_blend_is_read_back_whole_and_a_damaged_one_is_refused(folder):
+    y = (SIGNAL > 0).astype(int)
+    competition(y)
+    run = member("net", np.c_[sigmoid(-SIGNAL), sigmoid(SIGNAL)], ["y_0", "y_1"], metric="f1")
+    pd.DataFrame({"id": IDS, "oof": sigmoid(SIGNAL + noise(1))}).to_csv("lgb.csv", index=False)
+    made = blend([run], "out", outside=["lgb.csv"], thresholds=True)
+    assert Blend.load("out") == made
+
+    stored = json.loads(Path("out/blend.json").read_text())
+    assert stored["members"]["lgb.csv"]["columns"] == {"y_0": {"one_minus": "oof"}, "y_1": "oof"}
+    del stored["members"]["net"]["columns"]
+    Path("out/blend.json").write_text(json.dumps(stored))
+    with pytest.raises(UsageError, match=r"blend\.json is damaged: it lacks columns"):
+        Blend.load("out")
+
+
+def test_table_encoding_applies_to_the_users_tables_and_not_to_the_saved_predictions(folder, capsys):
+    train = pd.DataFrame({"id": [f"é{row}" for row in IDS], "y": SIGNAL, "fold": FOLDS})
+    test = pd.DataFrame({"id": ["ü1", "€2"], "y": [1.0, 2.0]})
+    files = {"train": train, "test": test[["id"]], "sample": test, "lgb": train.assign(y=SIGNAL + 2), "lgb_test": test}
+    for name, table in files.items():
+        table.to_csv(f"{name}.csv", index=False, encoding="cp1252")
+    run = stage("a", train.assign(y=SIGNAL - 1), test.assign(y=0.0), summed_up=False)
+    command = ["blend", str(run), "--outside", "lgb.csv", "lgb_test.csv", "--method", "mean", "-o", "out"]
+    assert main(command) == 2 and "train.csv, line 2: not UTF-8" in capsys.readouterr().err
+
+    config = ["-C", "cfg_toy", "--train_df", "train.csv", "--test_df", "test.csv", "--sample_submission", "sample.csv"]
+    for flags in ([], config):
+        assert main([*command, *flags, "--table_encoding", "cp1252"]) == 0
+        assert Blend.load("out").score == pytest.approx(0.5)
+        assert Path("out/submission.csv").read_text(encoding="utf-8") == "id,y\nü1,0.5\n€2,1.0\n"
+    experiment = Experiment.load(run, table_encoding="cp1252")
+    oof, rows = experiment.truth.join(experiment.oof())
+    assert list(oof.id) == list(rows.id) == list(train.id)
 
 
 def test_bad_input_is_named_and_an_earlier_blend_stays(three, capsys):

@@ -1,4 +1,6 @@
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -129,6 +131,35 @@ def test_edited_code_shows_and_a_stale_summary_is_not_trusted(folder, train):
     assert (leader.name, leader.seeds) == ("after", 2) and leader.score < 0.06
 
 
+def test_a_damaged_summary_is_worked_out_again(train):
+    summary = stage("a", off_by(train, 2.0)) / "cv.json"
+    stored = json.loads(summary.read_text())
+    del stored["folds"]
+    summary.write_text(json.dumps(stored | {"score": 0}))
+    assert compare().rows[0].score == pytest.approx(2)
+
+
+def test_summed_up_experiments_with_a_stock_metric_are_compared_without_the_users_code(folder, train):
+    folder.append("configs/cfg_toy.py", "open('imported', 'w').close()")
+    for name, error in (("a", 1.0), ("b", 2.0)):
+        stage(name, off_by(train, error).assign(extra=0.5))
+    Path("imported").unlink()
+    assert compare().rows[1].verdict == "worse" and not Path("imported").exists()
+
+
+def test_table_encoding_takes_the_place_of_the_saved_option(train, capsys):
+    train["id"] = "é" + train["id"]
+    train.to_csv("train.csv", index=False, encoding="cp1252")
+    stage("unset", off_by(train, noise(1)), summed_up=False)
+    stage("wrong", off_by(train, 2 * noise(1)), summed_up=False, table_encoding="cp1251")
+    assert main(["compare"]) == 0 and "set table_encoding" in capsys.readouterr().err
+
+    assert main(["compare", "--table_encoding", "cp1252", "-o", "ranking.csv"]) == 0 and not capsys.readouterr().err
+    ranking = pd.read_csv("ranking.csv")
+    assert list(ranking.score) == pytest.approx(np.sqrt(np.mean(noise(1) ** 2)) * np.array([1, 2]))
+    assert list(ranking.verdict) == ["leader", "worse"]
+
+
 def test_bad_input(train, capsys):
     assert main(["compare"]) == 2
     stage("done", off_by(train, 1.0))
@@ -140,6 +171,7 @@ def test_bad_input(train, capsys):
         "output/done/fold0": "one fold's folder",
         "--lb output/done high": "a number",
         "--lb output/done nan": "finite",
+        "--table_encoding klingon": "error: table_encoding is 'klingon'",
         "--resamples 3": "at least 20",
     }.items():
         assert main(["compare", *words.split()]) == 2

@@ -109,6 +109,21 @@ def test_one_run_may_write_its_submission_in_the_older_way(done):
     assert (done / "out.csv").read_text().startswith("id,y\nt0,007\n")
 
 
+def test_table_encoding_reaches_the_jobs_and_the_sample(done):
+    done.foldwise("blend", "output/b", "-o", "mix")
+    test = pd.read_csv(done / TEST)
+    test["id"] = "é" + test["id"]
+    test.to_csv(done / "western.csv", index=False, encoding="cp1252")
+    test[["id"]].assign(y=0)[::-1].to_csv(done / "sample.csv", index=False, encoding="cp1252")
+    assert "set table_encoding" in predict(done, "output/b", table="western.csv", status=2)
+
+    out = predict(done, "output/b", "--table_encoding", "cp1252", table="western.csv")
+    assert out["id"].tolist() == test["id"].tolist()
+    np.testing.assert_allclose(out["y"], saved(done, "b"), rtol=1e-12)
+    out = predict(done, "mix", "--table_encoding", "cp1252", "--sample_submission", "sample.csv", table="western.csv")
+    assert out["id"].tolist() == test["id"].tolist()[::-1]
+
+
 def test_bad_input_is_named_and_nothing_is_overwritten(done):
     done.write("out.csv", "earlier")
     done.write("other.csv", "id,y\nt1,0\nx9,0\n")

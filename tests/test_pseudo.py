@@ -84,6 +84,14 @@ def test_a_probability_for_a_binary_target(folder, labels):
     assert list(hard) == [*labels, *labels, *labels[::-1]] and hard.dtype == np.array(labels).dtype
 
 
+def test_tables_are_read_with_table_encoding_and_written_as_utf8(folder):
+    run = teacher([0, 1], lambda chance: {"y": chance})
+    Path("train.csv").write_bytes(Path("train.csv").read_text(encoding="utf-8").encode("cp1252"))
+    assert main(["pseudo", str(run), "-o", "pl"]) == 2
+    assert main(["pseudo", str(run), "-o", "pl", "--table_encoding", "cp1252"]) == 0
+    assert pd.read_csv("pl/train_fold0.csv", encoding="utf-8").text[3] == "é"
+
+
 def test_bad_input_is_named_and_nothing_is_written(folder, capsys):
     teacher([0, 1], lambda chance: {"y": chance})
     teacher([0, 1], lambda chance: {"y": chance}, "half", folds=[1])

@@ -1,12 +1,16 @@
-"""Stock metrics against values worked out by hand or in a line of numpy, and submissions."""
+"""Stock metrics against values worked out by hand and against scikit-learn and SciPy, and submissions."""
 
 import math
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
+from sklearn import metrics
 
-from foldwise import Config, UsageError, stock_metric, to_predictions
+from foldwise import Config, UsageError, import_metric, stock_metric, to_predictions
+from foldwise.predictions.direction import higher_is_better, known_mode
 from foldwise.predictions.submission import make_submission
 
 NAN = math.nan
@@ -53,6 +57,127 @@ THREE = (["b", "a", "c", "c"], [[0.2, 0.7, 0.1], [0.3, 0.6, 0.1], [0.1, 0.2, 0.7
 )
 def test_stock_metrics(metric, data, expected):
     assert score(metric, *data)["score"] == pytest.approx(expected)
+
+
+ON_AMOUNTS = {
+    "mse": metrics.mean_squared_error,
+    "rmse": metrics.root_mean_squared_error,
+    "rmsle": lambda truth, guess: metrics.root_mean_squared_log_error(truth, guess.clip(min=0)),
+    "mae": metrics.mean_absolute_error,
+    "r2": metrics.r2_score,
+    "pearson": lambda truth, guess: stats.pearsonr(truth, guess).statistic,
+    "spearman": lambda truth, guess: stats.spearmanr(truth, guess).statistic,
+}
+ON_LABELS = {
+    "accuracy": metrics.accuracy_score,
+    "f1": lambda truth, labels: metrics.f1_score(truth, labels, average="macro"),
+    "qwk": lambda truth, labels: metrics.cohen_kappa_score(truth, labels, weights="quadratic"),
+}
+ON_ONE_PROBABILITY = {
+    "accuracy": lambda truth, chance: metrics.accuracy_score(truth, chance >= 0.5),
+    "f1": lambda truth, chance: metrics.f1_score(truth, chance >= 0.5),
+    "log_loss": metrics.log_loss,
+    "roc_auc": metrics.roc_auc_score,
+    "average_precision": metrics.average_precision_score,
+}
+ON_PROBABILITIES = {
+    "log_loss": metrics.log_loss,
+    "roc_auc": lambda truth, chances: metrics.roc_auc_score(truth, chances, multi_class="ovr"),
+    "average_precision": metrics.average_precision_score,
+}
+GRADES = np.array([1, 2, 4, 10])
+
+
+@pytest.mark.parametrize("metric", ON_AMOUNTS)
+def test_amounts_score_as_in_the_libraries(metric):
+    random = np.random.default_rng(0)
+    truth = random.exponential(size=200).round(1)
+    guess = (truth + random.normal(size=200)).round(1)  # with ties, and some below 0
+    assert score(metric, truth, guess)["score"] == pytest.approx(ON_AMOUNTS[metric](truth, guess), rel=1e-12)
+
+
+@pytest.mark.parametrize("metric", ON_ONE_PROBABILITY)
+def test_a_binary_target_scores_as_in_scikit_learn(metric):
+    random = np.random.default_rng(0)
+    truth = random.integers(2, size=200)
+    chance = (0.2 * truth + random.normal(0.4, 0.4, 200)).clip(0, 1).round(1)  # with ties, and sure mistakes
+    expected = pytest.approx(ON_ONE_PROBABILITY[metric](truth, chance), rel=1e-12)
+    assert score(metric, truth, chance)["score"] == expected
+    assert score(metric, truth, np.c_[chance, 1 - chance], [1, 0])["score"] == expected
+
+
+@pytest.mark.parametrize("metric", ON_LABELS)
+def test_labels_score_as_in_scikit_learn(metric):
+    random = np.random.default_rng(0)
+    truth, chances = random.choice([*GRADES[1:], 7], 200), random.random((200, 4))  # 1 is never true, 7 never predicted
+    expected = ON_LABELS[metric](truth, GRADES[chances.argmax(axis=1)])
+    assert score(metric, truth, chances[:, ::-1], GRADES[::-1])["score"] == pytest.approx(expected, rel=1e-9)
+    amounts = truth + random.normal(size=200)
+    expected = ON_LABELS[metric](truth, amounts.round().clip(2, 10))
+    assert score(metric, truth, amounts)["score"] == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("metric", ON_PROBABILITIES)
+def test_probabilities_of_several_classes_score_as_in_scikit_learn(metric):
+    random = np.random.default_rng(0)
+    truth, chances = random.choice(GRADES, 200), random.multinomial(8, [0.25] * 4, 200) / 8
+    expected = ON_PROBABILITIES[metric](truth, chances)
+    assert score(metric, truth, chances[:, ::-1], GRADES[::-1])["score"] == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("metric", "data", "words"),
+    [
+        ("accuracy", ([0, 0.5], [0, 1]), "whole numbers as targets, but got 0.5"),
+        ("f1", ([0, 1.5, 2], [0, 1, 2]), "whole numbers as targets, but got 1.5"),
+        ("qwk", ([1, 1.5], np.eye(2), [1, 1.5]), "whole numbers as grades, but got 1.5"),
+        ("log_loss", ([0, 2], [0.1, 0.9]), "targets of 0 and 1"),
+        ("log_loss", ([0, 1], [0.1, 1.2]), "from 0 to 1, but got 1.2"),
+        ("log_loss", ([0, 1], [[2, -1], [0.5, 0.5]]), "from 0 to 1, but got -1.0, 2.0"),
+        ("log_loss", ([0, 1], [[0, 0], [0.5, 0.5]]), "from 0 to 1, but got 0.0"),
+        ("roc_auc", ([0, 1, 2], [0.1, 0.5, 0.9]), "two different targets"),
+        ("roc_auc", ([0, 0.5], [0.1, 0.9]), "whole numbers"),
+        ("rmsle", ([-1, 2], [1, 2]), "above -1"),
+        *((metric, ([np.inf, 2], [1, 2]), "finite numbers, but got inf") for metric in ("mse", "rmse", "rmsle", "mae")),
+    ],
+)
+def test_what_a_metric_cannot_score_is_refused(metric, data, words):
+    with pytest.raises(ValueError, match=f"{metric} cannot score y: .*{words}"):
+        score(metric, *data)
+
+
+def test_which_way_is_better():
+    cfg = Config(metric="rmse", extra_metrics=["r2"])
+    modes = {name: known_mode(cfg, name) for name in ("score", "rmse_y", "r2_y", "aux_loss", "dice")}
+    assert modes == {"score": "min", "rmse_y": "min", "r2_y": "max", "aux_loss": "min", "dice": None}
+    assert not higher_is_better(cfg, "dice")
+    cfg.metric_mode = "max"
+    assert [higher_is_better(cfg, name) for name in ("score", "rmse_y", "dice", "loss")] == [True, True, True, False]
+
+
+STOCK = "import foldwise as fw\ndef calc_metric(cfg, out, df, pre):\n    return fw.stock_metric(cfg, out, df)\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "refused"),
+    [
+        (STOCK, True),
+        (STOCK + '# "rsme" is a typo', True),
+        (STOCK.replace("calc_metric", "helper") + "def calc_metric(*given): return helper(*given)", True),
+        (STOCK + "OWN = {'rsme': len, 'other': len}", False),
+        (STOCK.replace("    return", "    if cfg.metric in {'rsme', 'other'}: return 0\n    return"), False),
+        ("from foldwise import stock_metric\ndef calc_metric(*given): return 0  # not stock_metric(*given)", False),
+    ],
+)
+def test_a_misspelt_metric_is_refused_on_import_unless_the_code_knows_the_name(tmp_path, monkeypatch, source, refused):
+    monkeypatch.setitem(sys.modules, "metrics", None)  # so that this one is not left behind
+    (tmp_path / "metrics.py").write_text(source)
+    cfg = Config(metric="rsme", project_dir=tmp_path)
+    if refused:
+        with pytest.raises(UsageError, match=r"rsme is no stock metric.*Did you mean rmse"):
+            import_metric(cfg)
+    else:
+        assert callable(import_metric(cfg))
 
 
 def test_several_targets_give_each_column_and_the_mean_with_gaps_masked():

@@ -180,13 +180,14 @@ def mean_average_precision(values: TargetValues, k: int) -> float:
 
 
 def _check_finite(values: TargetValues) -> None:
-    truth, _ = values.numbers()
-    _refuse(truth[~np.isfinite(truth)], "finite targets")
+    numbers = np.concatenate(values.numbers())
+    _refuse(numbers[~np.isfinite(numbers)], "finite numbers")
 
 
 def _check_logarithms(values: TargetValues) -> None:
+    _check_finite(values)
     truth, _ = values.numbers()
-    _refuse(truth[~np.isfinite(truth) | (truth <= -1)], "finite targets above -1")
+    _refuse(truth[truth <= -1], "targets above -1")
 
 
 def _check_labels(values: TargetValues) -> None:

@@ -13,6 +13,7 @@ from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import imports_restored
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.files import digest, read_json
+from foldwise.core.tables import check_encoding
 from foldwise.predictions.direction import metric_mode
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.submission import own_to_submission
@@ -68,6 +69,8 @@ class Experiment:
 
         `records` asks for exactly those runs. `table_encoding` is that of the user's tables that are not UTF-8.
         """
+        if table_encoding:
+            check_encoding(table_encoding)
         path = Path(path)
         started = runs_in(path)
         finished = [run for run in started if run.result and identity in (None, run.identity)]

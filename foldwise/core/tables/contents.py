@@ -96,7 +96,7 @@ def format_of(name: str) -> str | None:
 
 
 def read_contents(path: Path, encoding: str | None) -> Contents:
-    _check_encoding(encoding or "utf-8")
+    check_encoding(encoding or "utf-8")
     try:
         format, data = _unpack(path, _read_bytes(path))
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
@@ -166,7 +166,7 @@ def _only_table(path: Path, archive: zipfile.ZipFile) -> str:
     return tables[0]
 
 
-def _check_encoding(encoding: str) -> None:
+def check_encoding(encoding: str) -> None:
     try:
         "a".encode(encoding)
     except (LookupError, ValueError):

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from foldwise.config.options import as_list
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import write_json
+from foldwise.core.tables import check_encoding
 from foldwise.predictions.direction import as_loss
 from foldwise.predictions.metrics import find_metric
 from foldwise.store.migrations import FORMAT, read_stored
@@ -82,6 +83,8 @@ def compare(
     """
     if (resamples and resamples < _FEWEST_RESAMPLES) or (top is not None and top < 1):
         raise UsageError(f"--resamples takes 0 or at least {_FEWEST_RESAMPLES}, and --top at least 1.")
+    if table_encoding:
+        check_encoding(table_encoding)  # here, or it would pass for a fault of each experiment
     warnings: list[str] = []
     experiments = _load_experiments(paths, table_encoding, warnings)
     names = short_names([experiment.path for experiment in experiments])
@@ -93,9 +96,10 @@ def compare(
 
     for rows in rankings.values():
         _rank(rows)
-        leader, *others = [row for row in rows if row.score is not None] or rows
-        if leader.score is None:
+        scored = [row for row in rows if row.score is not None]
+        if not scored:
             continue
+        leader, *others = scored
         warnings += _warnings_of_unlike_scores(leader, others)
         if resamples:
             tested = [row for row in others if top is None or row.rank <= top]
