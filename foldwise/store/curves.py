@@ -39,8 +39,8 @@ def read_curves(path: Path) -> dict[str, Curve]:
         for keys, flat in _values_by_keys(lines).items():
             columns = {key: flat[place :: len(keys)] for place, key in enumerate(keys)}
             steps = np.array(columns.pop("step"), float)
-            for key, values in columns.items():
-                pieces[key].append(_numbers(steps, values))
+            for key, column in columns.items():
+                pieces[key].append(_numbers(steps, column))
 
     curves = {}
     for key, parts in pieces.items():

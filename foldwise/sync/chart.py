@@ -7,7 +7,7 @@ import io
 import os
 import queue
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _DPI = 100
 _MOST_DOTS = 40
 _RATIO_FOR_A_LOG_SCALE = 30
 _ROUND_NUMBERS = [1, 2, 5, 10]
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9,
     "text.parse_math": False,  # a metric named $a$ stays that
     "axes.spines.top": False,
