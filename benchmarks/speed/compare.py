@@ -53,26 +53,52 @@ def spread(slower: Result, faster: Result) -> str:
     return f"{median:.2f} ({low:.2f}-{high:.2f})"
 
 
-def show(name: str, results: dict[tuple[str, str], Result], rounds: int) -> None:
+def print_table(results: dict[tuple[str, str], Result], columns: list[str]) -> None:
     plain = results["plain", "defaults"]
-    step = statistics.median(plain.seconds) / WORKLOADS[name].steps
-    print(f"\n{name}: the plain loop's step takes {step * 1e3:.2f} ms; {rounds} rounds\n")
-    columns = [column for column in COLUMNS if any(column == key[1] for key in results)]
-    print("| " + " | ".join(["", *columns, "peak memory"]) + " |\n" + "|---" * (len(columns) + 2) + "|")
-    for trainer in NAMES:
-        if own := results.get((trainer, "defaults")):
-            cells = [spread(plain, results[trainer, c]) if (trainer, c) in results else "" for c in columns]
-            print("| " + " | ".join([NAMES[trainer], *cells, f"{own.peak_bytes / plain.peak_bytes:.2f}"]) + " |")
+    print("| " + " | ".join(["", *columns, "peak memory"]) + " |")
+    print("|---" * (len(columns) + 2) + "|")
+    for trainer, name in NAMES.items():
+        if (trainer, "defaults") not in results:
+            continue
+        cells = dict.fromkeys(columns, "")
+        for column in columns:
+            if (trainer, column) in results:
+                cells[column] = spread(plain, results[trainer, column])
+        memory = results[trainer, "defaults"].peak_bytes / plain.peak_bytes
+        print("| " + " | ".join([name, *cells.values(), f"{memory:.2f}"]) + " |")
+
+
+def print_rivals(results: dict[tuple[str, str], Result], columns: list[str]) -> None:
     rivals = {"the usual loop": [("usual", "defaults")]}
     rivals |= {f"tuned by hand ({column})": [("tuned", column)] for column in columns}
     rivals |= {f"the best peer ({column})": [(peer, column) for peer in PEERS] for column in columns}
-    print()
-    for column in (column for column in columns if ("foldwise", column) in results):
+    for column in columns:
+        if ("foldwise", column) not in results:
+            continue
         print(f"foldwise ({column}) against:")
         for words, keys in rivals.items():
-            if found := [results[key] for key in keys if key in results]:
+            found = [results[key] for key in keys if key in results]
+            if found:
                 best = min(found, key=lambda result: statistics.median(result.seconds))
                 print(f"    {words}: {spread(best, results['foldwise', column])}", flush=True)
+
+
+def show(name: str, results: dict[tuple[str, str], Result], rounds: int) -> None:
+    step = statistics.median(results["plain", "defaults"].seconds) / WORKLOADS[name].steps
+    print(f"\n{name}: the plain loop's step takes {step * 1e3:.2f} ms; {rounds} rounds\n")
+    measured = {column for _, column in results}
+    columns = [column for column in COLUMNS if column in measured]
+    print_table(results, columns)
+    print()
+    print_rivals(results, columns)
+
+
+def default_workloads(gpus: int) -> list[str]:
+    if gpus > 1:
+        return [*FOR_GPU, "two-ranks"]
+    if gpus:
+        return FOR_GPU
+    return [name for name in WORKLOADS if name not in FOR_GPU]
 
 
 def main() -> None:
@@ -83,7 +109,8 @@ def main() -> None:
     parser.add_argument("--compile", nargs="+", choices=NAMES, default=[], help="also run these with torch.compile")
     parser.add_argument("--cpu", action="store_true", help="even where there is a GPU")
     flags = parser.parse_args()
-    if unknown := set(flags.workloads) - set(WORKLOADS):
+    unknown = set(flags.workloads) - set(WORKLOADS)
+    if unknown:
         parser.error(f"unknown workload {', '.join(unknown)}")
     if flags.rounds < 2:
         parser.error("a spread needs two rounds")
@@ -92,21 +119,24 @@ def main() -> None:
     trainers = [name for name in NAMES if name in ("plain", *flags.trainers)]
     missing = [name for name in trainers if name in PEERS and not importlib.util.find_spec(name)]
     libraries = ["torch", *(name for name in trainers if name in PEERS and name not in missing)]
-    print(f"{torch.cuda.get_device_name() + ', ' if gpus else ''}{os.cpu_count()} cores;", end=" ")
-    print(", ".join([*(f"{n} {importlib.metadata.version(n)}" for n in libraries), *(f"no {n}" for n in missing)]))
+    if gpus:
+        print(torch.cuda.get_device_name(), end=", ")
+    versions = [f"{name} {importlib.metadata.version(name)}" for name in libraries]
+    versions += [f"no {name}" for name in missing]
+    print(f"{os.cpu_count()} cores; {', '.join(versions)}")
 
     keys = [(name, "defaults") for name in trainers if name not in missing]
     keys += [(name, "fast settings") for name, _ in keys if name not in ("plain", "usual")]
     keys += [(name, "compiled") for name in flags.compile]
     entries = {(name, column): (name, COLUMNS[column] | {"gpu": 0 if gpus else -1}) for name, column in keys}
-    on_gpus, on_cpu = FOR_GPU + ["two-ranks"] * (gpus > 1), [name for name in WORKLOADS if name not in FOR_GPU]
     complete = True
-    for name in flags.workloads or (on_gpus if gpus else on_cpu):
+    for name in flags.workloads or default_workloads(gpus):
         results = race(WORKLOADS[name], entries, flags.rounds)
         complete &= len(results) == len(entries)
         if ("plain", "defaults") in results:
             show(name, results, flags.rounds)
-    sys.exit(0 if complete else 1)
+    if not complete:
+        sys.exit(1)
 
 
 if __name__ == "__main__":

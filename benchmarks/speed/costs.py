@@ -154,9 +154,12 @@ def main() -> None:
         "--lengths", nargs=argparse.REMAINDER, help="time group_by_length, with these flags of cfg_text"
     )
     flags = parser.parse_args()
-    if unknown := set(flags.costs) - set(costs):
+    unknown = set(flags.costs) - set(costs)
+    if unknown:
         parser.error(f"unknown cost {', '.join(unknown)}")
-    for name in flags.costs or ([] if flags.lengths else costs):
+    if not (flags.costs or flags.lengths):
+        flags.costs = list(costs)
+    for name in flags.costs:
         costs[name]()
     if flags.lengths:
         lengths(flags.lengths)

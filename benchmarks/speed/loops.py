@@ -33,7 +33,9 @@ def train(usual: bool = False, tuned: bool = False) -> None:
             return module(batch)
 
     def moved(batch: Any) -> Any:
-        return {key: value.to(DEVICE, non_blocking=tuned) for key, value in batch.items()} if CUDA else batch
+        if not CUDA:
+            return batch
+        return {key: value.to(DEVICE, non_blocking=tuned) for key, value in batch.items()}
 
     for _ in range(cfg.epochs):
         net.train()
@@ -41,15 +43,18 @@ def train(usual: bool = False, tuned: bool = False) -> None:
         for batch in map(moved, bar):
             optimizer.zero_grad()
             loss = forward(model, batch)["loss"]
-            shown = loss.item() if usual else None
+            if usual:
+                shown = loss.item()
             scaler.scale(loss).backward()
             if cfg.awp:
                 with awp.perturbed():
                     scaler.scale(forward(model, batch)["loss"]).backward()
             scaler.unscale_(optimizer)
-            before = gradient_norm(net) if usual else None
+            if usual:
+                before = gradient_norm(net)
             torch.nn.utils.clip_grad_norm_(net.parameters(), cfg.clip_grad, foreach=tuned or None)
-            after = gradient_norm(net) if usual else None
+            if usual:
+                after = gradient_norm(net)
             scaler.step(optimizer)
             scaler.update()
             scheduler.step()

@@ -17,6 +17,9 @@ RANKS, RANK = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0
 DEVICE = f"cuda:{RANK}" if CUDA else "cpu"
 BF16 = CUDA and torch.cuda.is_bf16_supported(including_emulation=False)
 FP16 = CUDA and not BF16
+PRECISION = "fp32"
+if CUDA:
+    PRECISION = "bf16" if BF16 else "fp16"
 TOTAL_STEPS = cfg.epochs * (cfg.rows // (cfg.batch_size * RANKS))
 
 

@@ -77,7 +77,7 @@ class Entrant:
 
     def _read(self, screen: int) -> None:
         with suppress(OSError):
-            while chunk := os.read(screen, 1 << 16):
+            for chunk in iter(lambda: os.read(screen, 1 << 16), b""):
                 self._output = (self._output + chunk)[-4000:]
         os.close(screen)
 
@@ -154,9 +154,13 @@ def race(workload: Workload, entries: dict[Any, tuple[str, dict[str, Any]]], rou
         entrants = {name: Entrant(trainer, workload, settings, stack) for name, (trainer, settings) in entries.items()}
         list(pool.map(get_ready, reversed(entries)))  # the last ones compile, which takes longest
         for number in range(rounds + 1):  # the first only warms up
-            for name in list(results)[:: -1 if number % 2 else 1]:
-                if (answer := attempt(name, Entrant.turn)) and number:
-                    results[name].seconds.append(answer[0])
-                    results[name].peak_bytes = answer[1]
+            order = list(results)
+            if number % 2:
+                order.reverse()
+            for name in order:
+                answer = attempt(name, Entrant.turn)
+                if answer and number > 0:
+                    seconds, results[name].peak_bytes = answer
+                    results[name].seconds.append(seconds)
             print(f"round {number} of {rounds} after {time.monotonic() - began:.0f} s", file=sys.stderr)
     return results

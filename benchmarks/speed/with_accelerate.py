@@ -1,7 +1,7 @@
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration, DistributedDataParallelKwargs
 from cfg_speed import cfg
-from parts import AWP, BF16, CUDA, build_loader, build_net, build_optimizer
+from parts import AWP, CUDA, PRECISION, build_loader, build_net, build_optimizer
 
 from metrics import accuracy
 
@@ -9,7 +9,7 @@ from metrics import accuracy
 def train() -> None:
     accelerator = Accelerator(
         cpu=not CUDA,
-        mixed_precision="bf16" if BF16 else "fp16" if CUDA else "no",
+        mixed_precision=PRECISION if CUDA else "no",
         dataloader_config=DataLoaderConfiguration(non_blocking=cfg.fast),
         kwargs_handlers=[DistributedDataParallelKwargs(gradient_as_bucket_view=cfg.fast)],
     )

@@ -3,7 +3,7 @@ from typing import Any
 import lightning
 import torch
 from cfg_speed import cfg
-from parts import AWP, BF16, CUDA, RANKS, build_loader, build_net, build_optimizer
+from parts import AWP, CUDA, PRECISION, RANKS, build_loader, build_net, build_optimizer
 
 from metrics import accuracy
 
@@ -49,7 +49,7 @@ def train() -> None:
         accelerator="cuda" if CUDA else "cpu",
         devices=RANKS,
         strategy=ddp if RANKS > 1 else "auto",
-        precision="bf16-mixed" if BF16 else "16-mixed" if CUDA else "32-true",
+        precision={"bf16": "bf16-mixed", "fp16": "16-mixed", "fp32": "32-true"}[PRECISION],
         max_epochs=cfg.epochs,
         enable_checkpointing=False,
         num_sanity_val_steps=0,

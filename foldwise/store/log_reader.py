@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 Line = dict[str, Any]
 
 _BYTES_AT_ONCE = 1 << 18
@@ -62,6 +60,8 @@ def read_tail(path: Path) -> list[Line]:
 
 
 def _parse(texts: list[bytes]) -> list[Line]:
+    import orjson  # here, so that a bundle predicts on an image that lacks it
+
     try:
         values = orjson.loads(b"[" + b",".join(texts) + b"]")  # quicker than line by line
     except ValueError:
