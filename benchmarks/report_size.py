@@ -22,20 +22,24 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from staged import stage_run
 
 ROOT = Path(__file__).resolve().parent.parent
-FOLDS, ROWS, EPOCHS = 5, 20_000, 100
+FOLDS = 5
+ROWS = 20_000
+EPOCHS = 100
 TIMES = ("data", "forward", "backward", "update", "evaluation", "saving", "samples", "samples_per_second")
 random = np.random.default_rng(0)
 
 
 def write_log(path: Path, steps: int) -> None:
     with path.open("w") as file:
-        for step, (a, b) in enumerate(random.lognormal(0, 0.2, (steps, 2)).tolist(), 1):
+        noise = random.lognormal(0, 0.2, (steps, 2)).tolist()
+        for step, (loss_noise, grad_norm) in enumerate(noise, 1):
             line = {"step": step, "epoch": (step - 1) * EPOCHS // steps, "curr_step": 32 * step, "lr": 1e-3 / step**0.5}
-            line |= {"loss": 2 * a / step**0.2, "grad_norm": b, "grad_norm_after_clip": min(b, 1.0)}
+            line |= {"loss": 2 * loss_noise / step**0.2, "grad_norm": grad_norm}
+            line["grad_norm_after_clip"] = min(grad_norm, 1.0)
             line["batch_weight"] = 32.0
             if step % (steps // EPOCHS) == 0:
                 line |= dict.fromkeys(["epoch_loss", "val_loss", "val_score", "val_rmse"], line["loss"])
-                line |= {f"time/{name}": round(b, 6) for name in TIMES}
+                line |= {f"time/{name}": round(grad_norm, 6) for name in TIMES}
             print(json.dumps(line), file=file)
 
 
@@ -68,7 +72,8 @@ def main() -> None:
 
         began = time.perf_counter()
         subprocess.run([sys.executable, "-m", "foldwise", "report", "-o", "report.html"], check=True)
-        seconds, used = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+        seconds = time.perf_counter() - began
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
         print(
             f"{args.experiments * FOLDS} runs of {args.steps:,} steps, {logs / 1e6:,.0f} MB of logs: "
             f"{used.ru_utime + used.ru_stime:.1f} s of CPU, {seconds:.1f} s by the clock; "

@@ -247,6 +247,7 @@ def test_the_parameter_that_decides_matters_most():
         (["output/slwo"], "Did you mean output/slow?"),
         (["output/slow/fold0"], "Name the experiment"),
         (["-o", "train.csv"], ".html"),
+        (["--table_encoding", "cp9999"], "no text encoding"),
         (["output/going", "-o", "train.csv/report.html"], "Cannot write"),
     ],
 )

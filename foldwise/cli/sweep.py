@@ -43,7 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="trials that are random and never pruned (5)",
     )
-    add("--sampler_seed", "--sampler-seed", type=int, default=0, metavar="S", help="another draws other trials (0)")
+    add(
+        "--sampler_seed", "--sampler-seed", type=int, default=0, metavar="S", help="another seed draws other trials (0)"
+    )
     add("--keep_weights", "--keep-weights", action="store_true", help="keep all trials' checkpoints (only the best's)")
     add_device_arguments(parser)
 

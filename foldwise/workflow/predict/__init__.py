@@ -16,6 +16,7 @@ from foldwise.core.tables import writable_format, write_table
 from foldwise.predictions.splits import read_config_table
 from foldwise.predictions.submission import make_submission
 from foldwise.predictions.table import Predictions, positions_of
+from foldwise.store.sweep_record import SWEEP_FILE
 from foldwise.workflow.blend.columns import read_outside_test
 from foldwise.workflow.blend.record import Blend
 from foldwise.workflow.experiments import Experiment, is_blend
@@ -88,7 +89,7 @@ def predict(
 def load_members(path: PathLike, table_encoding: str | None = None) -> tuple[Blend | None, dict[str, Experiment]]:
     """A blend and its experiments, or just one experiment."""
     path = Path(path)
-    if (path / "sweep.json").is_file():
+    if (path / SWEEP_FILE).is_file():
         raise UsageError(f"{path} is a sweep. Name its best trial's folder, which trials.csv there tells.")
     if not is_blend(path):
         return None, {path.name: Experiment.load(path, table_encoding=table_encoding).require_finished()}

@@ -13,6 +13,7 @@ from foldwise import __version__
 from foldwise.core.errors import UsageError
 from foldwise.core.files import write_text
 from foldwise.core.secrets import scrub
+from foldwise.core.tables import check_encoding
 from foldwise.workflow.compare.bootstrap import RESAMPLES
 from foldwise.workflow.report.errors import describe_errors
 from foldwise.workflow.report.finding import find_subjects
@@ -50,6 +51,8 @@ def report(
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UsageError(f"The report is one .html file, and {out} does not name one.")
+    if table_encoding:
+        check_encoding(table_encoding)  # here, or every experiment would be left out for it
     if isinstance(paths, str | Path):
         paths = [paths]
     content = _content(paths, resamples, table_encoding)
