@@ -26,23 +26,28 @@ def write(table: pd.DataFrame, path: str) -> None:
 
 
 def lay_out(rows: int, members: int) -> list[str]:
-    """One experiment and outside files for the rest, each with test predictions for a tenth as many rows."""
+    """One experiment and outside files for the rest, each with test predictions for a tenth as many rows.
+
+    Returns the arguments that name them to `blend`.
+    """
     random = np.random.default_rng(0)
     train = pd.DataFrame({"id": np.arange(rows), "y": random.normal(size=rows), "fold": np.arange(rows) % 5})
     test = pd.DataFrame({"id": rows + np.arange(rows // 10), "y": 0.0})
-    for table, name in ((train, "train.csv"), (test[["id"]], "test.csv"), (test, "sample.csv")):
-        write(table, name)
-    shared, words = random.normal(size=rows), ["output/first"]
+    write(train, "train.csv")
+    write(test[["id"]], "test.csv")
+    write(test, "sample.csv")
+    shared_error = random.normal(size=rows)
+    arguments = ["output/first"]
     for member in range(members):
-        oof = train.assign(y=train.y + 0.3 * shared + random.uniform(0.4, 0.8) * random.normal(size=rows))
+        oof = train.assign(y=train.y + 0.3 * shared_error + random.uniform(0.4, 0.8) * random.normal(size=rows))
         predicted = test.assign(y=random.normal(size=len(test)))
         if member == 0:
             stage("first", oof, predicted)
         else:
-            words += ["--outside", f"oof{member}.csv", f"test{member}.csv"]
-            write(oof, words[-2])
-            write(predicted, words[-1])
-    return words
+            write(oof, f"oof{member}.csv")
+            write(predicted, f"test{member}.csv")
+            arguments += ["--outside", f"oof{member}.csv", f"test{member}.csv"]
+    return arguments
 
 
 def main() -> None:
@@ -50,7 +55,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--members", type=int, default=20)
     args = parser.parse_args()
-    figures = []
+    costs = []
     for rows in (args.rows // 10, args.rows):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(Project(folder, None).root):
             seconds, megabytes = measure("blend", *lay_out(rows, args.members), "-o", "blend")
@@ -61,8 +66,9 @@ def main() -> None:
             f"RMSE {best:.4f} for the best member, {made['held_out_score']:.4f} held out",
             flush=True,
         )
-        figures.append((seconds, megabytes))
-    print("ten times the rows: {:.1f} x the time, {:.1f} x the memory".format(*np.divide(figures[1], figures[0])))
+        costs.append((seconds, megabytes))
+    time_ratio, memory_ratio = np.divide(costs[1], costs[0])
+    print(f"ten times the rows: {time_ratio:.1f} x the time, {memory_ratio:.1f} x the memory")
 
 
 if __name__ == "__main__":

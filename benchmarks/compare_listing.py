@@ -33,7 +33,7 @@ def measure(*words: str) -> tuple[float, float]:
 
 
 def lay_out(experiments: int, rows: int) -> None:
-    """One experiment is staged. The others are copies with their own rate, OOF and score."""
+    """One experiment is staged. The others are copies with their own learning rate, OOF and score."""
     random = np.random.default_rng(0)
     train = pd.DataFrame({"id": np.arange(rows), "y": random.normal(size=rows), "fold": np.arange(rows) % 5})
     train.to_csv("train.csv", index=False)
@@ -62,7 +62,8 @@ def main() -> None:
         lay_out(args.experiments, args.rows)
         print(f"{args.experiments} experiments x {args.rows:,} rows")
         for name, flags in cases.items():
-            print("{}: {:.2f} CPU s, {:.0f} MB".format(name, *measure("compare", *flags)), flush=True)
+            seconds, megabytes = measure("compare", *flags)
+            print(f"{name}: {seconds:.2f} CPU s, {megabytes:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,9 +25,22 @@ def stage_run(cfg, score=0.0):
     """The manifest, config, source and result of a finished run of `cfg`."""
     run = RunFolder(fold_folder(cfg), cfg.seed)
     manifest = write_settings(cfg, run, start_run(cfg, Wanted.of(cfg), run).manifest)
-    scores = {"score": score, "metrics": {"score": score}, "val_loss": None, "test": {}, "in_sample": False}
-    about = {"final_weights": "last", "fingerprint": manifest.fingerprint, "started": "", "ended": ""}
-    run.write_result(Result(cfg.name, cfg.fold, cfg.seed, training=TrainingSummary(), **scores, **about))
+    result = Result(
+        name=cfg.name,
+        fold=cfg.fold,
+        seed=cfg.seed,
+        score=score,
+        metrics={"score": score},
+        val_loss=None,
+        test={},
+        in_sample=False,
+        final_weights="last",
+        training=TrainingSummary(),
+        fingerprint=manifest.fingerprint,
+        started="",
+        ended="",
+    )
+    run.write_result(result)
     return run
 
 
@@ -36,14 +49,17 @@ def stage(name, oof, test=None, *, seed=0, summed_up=True, **overrides):
 
     `oof` has a fold column. `test` is a table for all folds, or a function of the fold.
     """
-    tables = {"test_df": "test.csv", "sample_submission": "sample.csv"} if test is not None else {}
-    overrides = {"name": name, "train_df": "train.csv", "seed": seed} | tables | overrides
+    defaults = {"name": name, "train_df": "train.csv", "seed": seed}
+    if test is not None:
+        defaults |= {"test_df": "test.csv", "sample_submission": "sample.csv"}
     for fold, rows in oof.groupby("fold"):
-        cfg = ProjectSpec(Path.cwd(), "cfg_toy", overrides | {"fold": int(fold)}).load()
+        cfg = ProjectSpec(Path.cwd(), "cfg_toy", defaults | overrides | {"fold": int(fold)}).load()
         run = stage_run(cfg)
         write_table(rows.drop(columns="fold"), run.predictions("val"))
-        if test is not None:
-            write_table(test(fold) if callable(test) else test, run.predictions("test"))
+        if callable(test):
+            write_table(test(fold), run.predictions("test"))
+        elif test is not None:
+            write_table(test, run.predictions("test"))
     if summed_up:
         write_summary(run.path.parent)
     return run.path.parent
