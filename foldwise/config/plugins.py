@@ -190,8 +190,9 @@ def submission_writer(cfg: Config) -> Callable[..., Any] | None:
 def _defines(file: Path, name: str) -> bool:
     if not file.is_file():
         return False
+    source = file.read_bytes()
     try:
-        symbols = symtable.symtable(importlib.util.decode_source(file.read_bytes()), str(file), "exec")
-    except SyntaxError as error:
-        raise UsageError(f"{file} is no valid Python, so it may or may not define {name}: {error}.") from None
+        symbols = symtable.symtable(importlib.util.decode_source(source), str(file), "exec")
+    except (SyntaxError, UnicodeError):  # a notebook's export, or a mistake that importing it is to tell
+        return name.encode() in source
     return name in symbols.get_identifiers()
