@@ -47,7 +47,7 @@ def plain_epoch() -> None:
 
 
 def empty_steps() -> Iterator[Any]:
-    yield from [SimpleNamespace(samples=32, number=0)] * STEPS_IN_AN_EPOCH
+    yield from [SimpleNamespace(samples=32)] * STEPS_IN_AN_EPOCH
 
 
 def timed_epoch(monitor: Monitor) -> None:

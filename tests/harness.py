@@ -127,6 +127,11 @@ class Project:
     def append(self, name, text):
         self.write(name, (self.root / name).read_text(encoding="utf-8") + "\n" + textwrap.dedent(text))
 
+    def edit(self, name, old, new):
+        source = (self.root / name).read_text(encoding="utf-8")
+        assert source.count(old) == 1, old
+        self.write(name, source.replace(old, new))
+
     def spawn(self, *argv, env=None, ranks=1, cold=False):
         """Start `python *argv`. Several ranks get the environment that torchrun would give them."""
         environments = [env or {}]

@@ -1,6 +1,7 @@
 """Flags, options and config files."""
 
 import ast
+import json
 import sys
 
 import numpy as np
@@ -62,6 +63,8 @@ def load(project, monkeypatch):
         (["--crop", "[[a/b.csv, 007], [2024_01, true]]"], "crop", [["a/b.csv", "007"], ["2024_01", True]]),
         (["--extra", '{"on": true, "off": null}'], "extra", {"on": True, "off": None}),
         (["--crop", "[#f00, #0f0]"], "crop", ["#f00", "#0f0"]),
+        (["--crop", r"['C:\new', {'n': 1_000}]"], "crop", [r"C:\new", {"n": 1000}]),
+        (["--extra", json.dumps({"face": "\U0001f600"})], "extra", {"face": "\U0001f600"}),
         (["--crop", "16"], "crop", 16),
         (["--crop", "16,8"], "crop", [16, 8]),
         (["--crop", "__import__('os')"], "crop", "__import__('os')"),
@@ -104,6 +107,7 @@ def test_a_flag_over_an_array_gives_an_array_and_each_override_is_printed(load, 
         (["--min_lr", "1"], "above lr"),
         (["--schedule", "steplr"], "needs epochs_step"),
         (["--crop", "[" * 50 + "]" * 50], "nested deeper"),
+        (["--crop", "[[1, [2]], x-y]"], "its words in quotes"),
         (["--code", "x" * 200_000], "the limit is"),
     ],
 )
@@ -261,6 +265,8 @@ def keys_read_from_a_config(file):
             case ast.Attribute(value=owner, attr=key, ctx=ast.Load()):
                 if ast.unparse(owner).endswith(("cfg", "options")) or key.startswith("s3_"):
                     yield key
+            case ast.Call(func=ast.Name(id="import_plugin"), args=[_, ast.Constant(value=key)]):
+                yield key
             case ast.Subscript(value=owner, slice=ast.Constant(value=key), ctx=ast.Load()):
                 if ast.unparse(owner).endswith("config"):
                     yield key

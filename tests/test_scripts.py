@@ -77,6 +77,37 @@ def test_a_model_that_overwrites_the_runs_values_on_cfg_disturbs_nothing(project
     assert_twins(project.run(), project.run("twin"))
 
 
+def test_a_loop_without_the_monitors_timing_still_logs_each_step(project):
+    project.edit("train.py", "monitor.timed(feed.steps(progress), net)", "feed.steps(progress)")
+    project.train("-C", "cfg_toy")
+    assert [line["step"] for line in project.run().log if "loss" in line] == list(range(1, 15))
+
+
+def test_a_second_accumulator_makes_its_own_first_pass_over_a_step(project):
+    second = """
+        for batch, _ in other.micro_batches(step):
+            other.weighted_loss(net(batch)).backward()
+        cfg.neptune_run["other_loss"] = other.read()[0]["loss"]
+"""
+    project.edit("train.py", "    ema = fw.EMA", "    other = fw.Accumulator(cfg, net, model)\n    ema = fw.EMA")
+    project.edit("train.py", '                monitor.lap("backward")\n', second)
+    project.train("-C", "cfg_toy")
+    assert project.run().logged("other_loss") == project.run().logged("loss")
+
+
+def test_what_train_py_adds_to_the_summary_stays_in_the_result(project):
+    project.edit("train.py", "progress.summary()", 'progress.summary() | {"mine": 2 * progress.summary()["steps"]}')
+    project.train("-C", "cfg_toy")
+    project.train("-C", "cfg_toy", "--metric", "mae")
+    assert (project.run().result["mine"], project.run().result["steps"]) == (28, 14)
+
+
+def test_a_submission_py_that_is_a_notebooks_export_is_left_alone(project):
+    project.write("submission.py", "!pip install timm")
+    project.train("-C", "cfg_toy")
+    assert len(project.run().table("submission")) == 9
+
+
 def test_importing_the_package_changes_nothing_in_the_process(project):
     """The signal handlers of clean_exit show that an effect would be seen."""
     project.write("script.py", IMPORT_EVERYTHING)

@@ -2,8 +2,10 @@
 
 import ast
 import itertools
+import json
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
@@ -14,18 +16,14 @@ _DEPTH_CHANGE = dict.fromkeys("[({", 1) | dict.fromkeys("])}", -1)
 
 
 def read_value(text: str) -> Any:
-    """The number, list or dict that the text spells, or else the text."""
+    """The number, list or dict that the text spells, or else the text. A ValueError says what a list must be."""
     stripped = text.strip()
-    try:
-        if stripped.startswith("[") and is_bracketed(stripped):
-            return read_list(stripped)
-        if is_bracketed(stripped):
-            return tuple(read_list(stripped))
-        if stripped.startswith(("{", "'", '"')):
-            value = _literal(stripped)
-            return value if isinstance(value, dict | str) else text
-    except ValueError:
-        return text
+    if is_bracketed(stripped) and stripped.startswith("["):
+        return read_list(stripped)
+    if is_bracketed(stripped):
+        return tuple(read_list(stripped))
+    if stripped.startswith(("{", "'", '"')):
+        return _json_or_python(stripped, otherwise=text)
     numbers = [_scalar(item) for item in _items(stripped)]
     if len(numbers) > 1 and all(map(is_number, numbers)):
         return numbers
@@ -85,23 +83,27 @@ def _scalar(text: str) -> Any:
     return text
 
 
-class _WordsAsValues(ast.NodeTransformer):
-    """Words and numbers inside brackets mean what they mean outside."""
+def _json_or_python(source: str, otherwise: str) -> Any:
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return parse(source)
+    return otherwise
+
+
+class _ItemsAsSpelled(ast.NodeTransformer):
+    """A list's item means what it would mean alone: words need no quotes, and a backslash is a backslash."""
 
     def __init__(self, source: str) -> None:
-        self._lines = source.encode().splitlines()
+        self._source = source.encode()  # the offsets count bytes
+        lengths = map(len, self._source.splitlines(keepends=True))
+        self._line_starts = list(itertools.accumulate(lengths, initial=0))
 
-    def visit_Name(self, node: ast.Name) -> ast.Constant:
-        return self._as_spelled(node)
+    def visit_Constant(self, node: ast.expr) -> ast.Constant:
+        start = self._line_starts[node.lineno - 1] + node.col_offset
+        end = self._line_starts[(node.end_lineno or node.lineno) - 1] + (node.end_col_offset or 0)
+        return ast.Constant(_read_item(self._source[start:end].decode()))
 
-    def visit_Constant(self, node: ast.Constant) -> ast.Constant:
-        if isinstance(node.value, str):
-            return node
-        return self._as_spelled(node)
-
-    def _as_spelled(self, node: ast.expr) -> ast.Constant:
-        spelled = self._lines[node.lineno - 1][node.col_offset : node.end_col_offset]
-        return ast.Constant(_scalar(spelled.decode()))
+    visit_Name = visit_Dict = visit_Set = visit_Constant
 
 
 def _literal(source: str) -> Any:
@@ -110,7 +112,7 @@ def _literal(source: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):  # of backslashes in a path
             tree = ast.parse(source, mode="eval")
-        return ast.literal_eval(_WordsAsValues(source).visit(tree))
+        return ast.literal_eval(_ItemsAsSpelled(source).visit(tree))
     except (SyntaxError, TypeError, MemoryError, RecursionError) as error:
         raise ValueError(source) from error
 
@@ -126,7 +128,7 @@ def _items(text: str) -> list[str]:
 def _read_item(item: str) -> Any:
     if re.fullmatch(_QUOTED, item):
         return item[1:-1]
-    if re.fullmatch(_IN_BRACKETS, item):
+    if item.startswith("{") or re.fullmatch(_IN_BRACKETS, item):
         return read_value(item)
     return _scalar(item)
 

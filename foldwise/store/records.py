@@ -1,5 +1,6 @@
 """What a run's manifest and result file hold."""
 
+from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,17 @@ class TrainingSummary:
     best_step: int | None = None
     train_seconds: float = 0.0
     mean_of_best: float | None = None  # with report_best
+    added: dict[str, Any] = field(default_factory=dict)  # by an edited train.py
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "TrainingSummary":
+        names = {declared.name for declared in fields(cls)} - {"added"}
+        added = {name: value for name, value in content.items() if name not in names}
+        return cls(**{name: value for name, value in content.items() if name in names}, added=added)
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(self)
+        content |= content.pop("added")
         if self.mean_of_best is None:
             del content["mean_of_best"]
         return content
@@ -80,7 +89,7 @@ class Manifest:
         values = fields_of(cls, migrated(content, where), where)
         values["parts"] = Fingerprint(**fields_of(Fingerprint, values["parts"], where))
         if values.get("trained") is not None:
-            values["trained"] = TrainingSummary(**fields_of(TrainingSummary, values["trained"], where))
+            values["trained"] = TrainingSummary.from_json(values["trained"])
         return cls(**values)
 
     def to_json(self) -> dict[str, Any]:
@@ -113,7 +122,8 @@ class Result:
     @classmethod
     def from_json(cls, content: dict[str, Any], where: str | Path) -> "Result":
         content = migrated(content, where)
-        training = TrainingSummary(**fields_of(TrainingSummary, content, where))
+        own = {"format", *(declared.name for declared in fields(cls))}
+        training = TrainingSummary.from_json({name: value for name, value in content.items() if name not in own})
         return cls(**fields_of(cls, content | {"training": training}, where))
 
     def to_json(self) -> dict[str, Any]:

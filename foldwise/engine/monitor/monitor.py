@@ -64,11 +64,10 @@ class Monitor:
             self._profiler.stop(self._progress.step)
 
     def timed(self, steps: Iterable[Step], net: nn.Module) -> Iterator[Step]:
-        """Hand the steps on, each with its line in the log and its laps on the stopwatch."""
+        """Hand the steps on, timing the wait for each and logging the times when a period ends."""
         self._net = net
         self._between_steps()
         for step in steps:
-            self._log.start_step(step.number)
             self._stopwatch.begin_step(step.samples)
             yield step
             if self._period_ends:

@@ -94,15 +94,15 @@ class ActiveRun:
         if self._mirror:
             self._mirror.follow(folder)
 
-    def mark_trained(self, summary: TrainingSummary) -> None:
+    def mark_trained(self, summary: Mapping[str, Any]) -> None:
         """From here on, whatever fails, the weights are not trained again."""
         cfg = self._cfg
-        self._training = summary
+        self._training = TrainingSummary.from_json(summary)
         if cfg.rank > 0:
             return
         self.writer.wait()
         if cfg.save_checkpoint and self.folder.checkpoint(cfg.final_weights).exists():
-            self._update_manifest(trained=summary, log=self.log.state_dict())
+            self._update_manifest(trained=self._training, log=self.log.state_dict())
 
     def load_final_weights(self, net: nn.Module) -> bool:
         """Give the model the saved weights that are to make the predictions. False if it has those already."""

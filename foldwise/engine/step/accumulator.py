@@ -40,6 +40,8 @@ class Accumulator:
             model.register_comm_hook(None, mean_in_rank_order)  # type: ignore[operator]
 
         self._step: Step
+        self._step_number = 0
+        self._passes = 0  # over that step so far; AWP makes a second
         self._batch: Batch
         self._logged: list[tuple[str, Number, Number]] = []  # this step's names, values and weights
         self._weights: list[Number] = []  # of this pass's micro-batches
@@ -109,11 +111,13 @@ class Accumulator:
         self._has_batch_weight = False
         for parameter in self.parameters:
             parameter.grad = None
-        if step.passes == 0:
+        if step.number != self._step_number:
+            self._step_number = step.number
+            self._passes = 0
             self._logged = []
             self._before_step.remember()
             cuda.empty_cache_if_due(self._cfg, steps_done=step.number - 1)  # now, while no gradient is held
-        step.passes += 1
+        self._passes += 1
 
     def _begin_batch(self, batch: Batch, number: int) -> Any:
         self._batch = batch
@@ -122,7 +126,7 @@ class Accumulator:
             if number == 2:
                 self._copy_gradients_out_of_the_graph()
             torch.compiler.cudagraph_mark_step_begin()
-        used_again = batch.items == 0 or (self._cfg.awp and self._step.passes == 1)
+        used_again = batch.items == 0 or (self._cfg.awp and self._passes == 1)
         if used_again:
             return map_tensors(Tensor.clone, batch.data)  # a model may change its batch in place
         return batch.data
@@ -140,7 +144,7 @@ class Accumulator:
                 parameter.grad = parameter.grad.clone()
 
     def _values_to_log(self, output: Mapping[str, Any]) -> dict[str, Any]:
-        if self._step.passes > 1:
+        if self._passes > 1:
             return {"awp_loss": output["loss"]}
         metrics = output.get("metrics")
         if not isinstance(metrics, dict):

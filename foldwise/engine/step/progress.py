@@ -30,7 +30,6 @@ class Step:
     ends_epoch: bool
     starts_epoch: bool = False  # also the first step after a resume
     number: int = 0  # in the whole run, from 1
-    passes: int = 0  # over its batches so far; AWP makes a second
 
 
 @dataclass
@@ -66,7 +65,9 @@ class Progress:
         context.move_to(self._cfg, Position(epoch, self.samples))
 
     def begin_step(self, step: Step) -> None:
+        """Give the step its number, under which all that follows is logged."""
         self.steps_begun = step.number = self.step + 1
+        context.log.start_step(step.number)
 
     def advance(self, step: Step, metrics: Mapping[str, float], applied: bool, scaler: Any) -> None:
         if step.epoch != self.epoch:
@@ -150,8 +151,8 @@ class Progress:
         self._forget_best()
         self.evaluated_step = 0 if self.done else self.step
 
-    def summary(self) -> TrainingSummary:
-        """Training's part of the result file."""
+    def summary(self) -> dict[str, Any]:
+        """Training's part of the result file, to which train.py may add."""
         best_few = sorted(self.history, reverse=self.higher_is_better)[: self._cfg.report_best]
         mean_of_best = None
         if best_few:
@@ -167,7 +168,7 @@ class Progress:
             best_step=self.best_step,
             train_seconds=round(self.seconds, 3),
             mean_of_best=mean_of_best,
-        )
+        ).to_json()
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)
