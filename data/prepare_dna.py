@@ -75,7 +75,7 @@ def read_chunks(cfg: fw.Config, source: str) -> Iterator[pd.DataFrame]:
                 return
             yield pd.DataFrame(chunk)
 
-    table = with_chr(fw.read_table(source, cfg.id_col, encoding=cfg.table_encoding))
+    table = with_chr(fw.read_table(source, cfg.id_col))
     if "sequence" not in table:
         raise fw.UsageError(f"{source} has no column sequence, only {', '.join(table.columns[:12])}.")
     if cfg.id_col not in table:
@@ -91,7 +91,7 @@ def with_chr(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_annotations(cfg: fw.Config, table: pd.DataFrame, must_match: bool) -> pd.DataFrame:
-    annotations = fw.read_table(cfg.annotations, cfg.id_col, encoding=cfg.table_encoding)
+    annotations = fw.read_table(cfg.annotations, cfg.id_col)
     if cfg.id_col not in annotations or not annotations[cfg.id_col].is_unique:
         raise fw.UsageError(f"{cfg.annotations} needs a column {cfg.id_col} that has each id once.")
     annotations.index = annotations.pop(cfg.id_col).astype(str)

@@ -16,7 +16,7 @@ ROWS_AT_ONCE = 1_000_000
 
 def prepare(cfg: fw.Config) -> None:
     test_path, val_path, train_path = output_tables(cfg)
-    table = read_pixels(cfg.pixel_table, cfg.table_encoding)
+    table = read_pixels(cfg.pixel_table)
     events = table.drop_duplicates("event")[["event", *ENTRY]]
     held_out = max(1, round(cfg.held_out_share * len(events)))
     if len(events) <= 2 * held_out:
@@ -59,9 +59,9 @@ def write_pixels(cfg: fw.Config, table: pd.DataFrame, path: Path) -> None:
             charge[rows] = table[rows]["charge"].to_numpy()
 
 
-def read_pixels(path: str, encoding: str | None) -> pd.DataFrame:
+def read_pixels(path: str) -> pd.DataFrame:
     """The checked table, with each event's rows together."""
-    table = fw.read_table(path, "event", encoding=encoding)
+    table = fw.read_table(path, "event")
     missing = [column for column in ["event", *NUMBERS] if column not in table]
     if missing:
         raise fw.UsageError(f"{path} lacks the columns {', '.join(missing)}.")

@@ -6,14 +6,14 @@ These are the public names. Each is imported on first use, so that the command l
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 _MODULES = {
     "config.loading": ["load_config"],
     "config.options": ["Config"],
     "config.plugins": ["import_plugin"],
     "core.errors": ["UsageError", "import_extra"],
-    "core.tables": ["read_table"],
+    "config.plugin_tables": ["read_table"],
     "engine.checkpoint.content": ["create_checkpoint"],
     "engine.checkpoint.weights": ["load_checkpoint"],
     "engine.evaluate.loader": ["evaluating", "get_dataloader"],
@@ -47,9 +47,9 @@ __all__ = sorted(_HOMES)
 if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.config.loading import load_config as load_config
     from foldwise.config.options import Config as Config
+    from foldwise.config.plugin_tables import read_table as read_table
     from foldwise.config.plugins import import_plugin as import_plugin
     from foldwise.core.errors import UsageError as UsageError, import_extra as import_extra
-    from foldwise.core.tables import read_table as read_table
     from foldwise.engine.checkpoint.content import create_checkpoint as create_checkpoint
     from foldwise.engine.checkpoint.weights import load_checkpoint as load_checkpoint
     from foldwise.engine.evaluate.loader import evaluating as evaluating, get_dataloader as get_dataloader

@@ -108,6 +108,26 @@ def test_a_submission_py_that_is_a_notebooks_export_is_left_alone(project):
     assert len(project.run().table("submission")) == 9
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_plug_in_reads_its_own_tables_in_the_configs_encoding(project, workers):
+    project.append("utils.py", "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)")
+    (project / "towns.csv").write_bytes("town\nŁódź\n".encode("cp1250"))
+    project.append(
+        "data/ds_toy.py",
+        """
+        import foldwise as fw
+
+        class CustomDataset(CustomDataset):
+            def __getitem__(self, index):
+                assert fw.read_table("towns.csv")["town"].tolist() == ["Łódź"]
+                return super().__getitem__(index)
+        """,
+    )
+    flags = ["-C", "cfg_toy", "--epochs", 1, "--val", False, "--test", False]
+    assert "towns.csv, line 2: not UTF-8" in project.train(*flags, status=2).stderr
+    project.train(*flags, "--table_encoding", "cp1250", "--num_workers", workers)
+
+
 def test_importing_the_package_changes_nothing_in_the_process(project):
     """The signal handlers of clean_exit show that an effect would be seen."""
     project.write("script.py", IMPORT_EVERYTHING)

@@ -82,9 +82,7 @@ def training_classes(cfg: fw.Config) -> dict[str, list[Any]]:
         raise fw.UsageError("Set train_df, whose labels give the classes.")
     targets = target_columns(cfg)
     paths = as_list(cfg.train_df)
-    table = pd.concat(
-        fw.read_table(path, cfg.id_col, label_cols=targets, encoding=cfg.table_encoding) for path in paths
-    )
+    table = pd.concat(fw.read_table(path, cfg.id_col, label_cols=targets) for path in paths)
     classes = {}
     for target in targets:
         if target not in table:

@@ -34,7 +34,10 @@ def options_page() -> str:
         "",
         "<!-- Written by `make docs` from foldwise/config/options.py. -->",
         "",
-        "Set an option in the config (`cfg.lr = 1e-4`) or by a flag (`--lr 1e-4`). A *step* is an optimizer step.",
+        "    cfg.lr = 1e-4                         # in a config",
+        "    torchrun train.py -C cfg_x --lr 1e-4  # or as a flag",
+        "",
+        "A *step* is an optimizer step.",
         '`None`, `False`, `0` and `""` all mean "off" wherever an option can be off. *Affects* says what a change',
         "of the option means for [a run that exists already](runs.md#the-same-command-again).",
     ]

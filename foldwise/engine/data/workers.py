@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from foldwise.config.options import Config
+from foldwise.config.plugin_tables import use_encoding_of
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.secrets import remember, scrub_console
 from foldwise.engine.process.cuda import is_cuda
@@ -66,7 +67,8 @@ def _as_it_is(batch: Any) -> Any:
 def _start_worker(_: int) -> None:
     scrub_console()
     worker: Any = torch.utils.data.get_worker_info()
-    remember(worker.dataset.cfg)  # a spawned worker starts with no secrets known
+    remember(worker.dataset.cfg)  # a spawned worker has not loaded the config itself
+    use_encoding_of(worker.dataset.cfg)
     os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1", TOKENIZERS_PARALLELISM="false")
     threadpool_limits(1)
     if "cv2" in sys.modules:

@@ -50,7 +50,7 @@ class Accumulator:
     def micro_batches(self, step: Step) -> Iterator[tuple[Any, bool]]:
         """One pass over a step: each batch, seeded, with whether the ranks are to sync after it.
 
-        A pass starts from no gradient, and ends with that of the whole step.
+        A pass starts by freeing the gradient (and CUDA's cache, if that is due), and ends with the whole step's.
         """
         self._begin_pass(step)
         for number, batch in enumerate(step.batches, 1):
