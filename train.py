@@ -175,7 +175,7 @@ def main() -> None:
         if feed and run.needs_training:
             val_metrics = train(cfg, run, net, feed, loaders, score)
 
-        other_weights = run.load_final_weights(net)  # the best ones, or those of a run that only predicts
+        other_weights = run.load_final_weights(net)  # than were last validated: the best ones, say
         if "val" in loaders and (other_weights or val_metrics is None):
             val_metrics = score(loaders["val"], run_eval(cfg, net, loaders["val"]))
         if "test" in loaders:

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
-from foldwise.engine.checkpoint import storage
+from foldwise.engine.checkpoint.encoding import Encoder, NotSaved, decode
 from foldwise.engine.checkpoint.weights import load_exactly
 from foldwise.engine.step.ema import EMA
 from foldwise.engine.step.progress import Progress
@@ -18,6 +19,7 @@ from foldwise.store.log import RunLog
 from foldwise.store.migrations import FORMAT
 
 Content = dict[str, Any]
+_PLATEAU_COUNTERS = ("best", "num_bad_epochs", "cooldown_counter", "last_epoch")
 
 
 class TrainingState:
@@ -43,6 +45,12 @@ class TrainingState:
         self._progress = progress
         self._log = log
         self._parts = parts
+        self.plateau = None
+        for part in parts.values():
+            if isinstance(part, ReduceLROnPlateau):
+                self.plateau = part
+                for group in part.optimizer.param_groups:  # as other schedulers do; it tells how far lr has fallen
+                    group.setdefault("initial_lr", group["lr"])
 
     @property
     def layout(self) -> list[int]:
@@ -73,6 +81,10 @@ class TrainingState:
     def restore(self, content: Content, path: Path) -> None:
         """All but the log, which belongs to the run that wrote the state."""
         progress = self._progress
+        try:
+            decode(content)
+        except NotSaved as cause:
+            raise UsageError(f"{path} cannot be resumed. {cause} Or give --resume never.") from None
         load_exactly(self._net, content.get("raw_model") or content["model"], path)
         self._ema.load(content["model"])
         progress.load_state_dict(content["progress"])
@@ -82,7 +94,11 @@ class TrainingState:
         for name, part in self._parts.items():
             if isinstance(part, torch.optim.Optimizer):
                 _load_optimizer(part, content[name], settings_changed, path)
-            elif isinstance(part, torch.optim.lr_scheduler.LRScheduler) and settings_changed:
+                if settings_changed and self.plateau:
+                    _keep_reductions(part, content[name])
+            elif isinstance(part, ReduceLROnPlateau) and settings_changed:
+                part.load_state_dict({key: content[name][key] for key in _PLATEAU_COUNTERS if key in content[name]})
+            elif isinstance(part, LRScheduler) and settings_changed:
                 _wind_forward(part, progress.step - progress.skipped)
             elif content.get(name):  # a scaler that was off saved nothing
                 part.load_state_dict(content[name])
@@ -98,11 +114,18 @@ def create_checkpoint(
         for name, part in {"optimizer": optimizer, "scheduler": scheduler, "scaler": scaler}.items():
             if part is not None:
                 content[name] = part.state_dict()
-    return storage.plain(content)
+    return Encoder().encode(content)
 
 
 def weights_only(content: Content) -> Content:
     return {"format": content["format"], "model": content["model"]}
+
+
+def with_weights(content: Content, weights: Mapping[str, Any]) -> Content:
+    """With other weights as `model`. A full checkpoint keeps those that training goes on from, as `raw_model`."""
+    if "progress" in content:
+        content = {"raw_model": content["model"]} | content
+    return content | {"model": weights}
 
 
 def _without_wrappers(model: nn.Module) -> nn.Module:
@@ -113,10 +136,18 @@ def _without_wrappers(model: nn.Module) -> nn.Module:
     return model
 
 
-def _wind_forward(scheduler: torch.optim.lr_scheduler.LRScheduler, steps: int) -> None:
+def _wind_forward(scheduler: LRScheduler, steps: int) -> None:
     with warnings.catch_warnings(action="ignore"):  # of steps without the optimizer's
         for _ in range(steps):
             scheduler.step()
+
+
+def _keep_reductions(optimizer: torch.optim.Optimizer, state: Content) -> None:
+    """A schedule that follows a metric cannot be wound forward, so today's learning rates fall as the state's did."""
+    for group, saved in zip(optimizer.param_groups, state["param_groups"], strict=True):
+        started_at = saved.get("initial_lr", group["lr"])
+        if started_at:
+            group["lr"] *= saved["lr"] / started_at
 
 
 def _load_optimizer(optimizer: torch.optim.Optimizer, state: Content, settings_changed: bool, path: Path) -> None:

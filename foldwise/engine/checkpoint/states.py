@@ -26,9 +26,10 @@ def write_state(folder: RunFolder, content: Content) -> None:
         with disk_errors(folder.resume):
             folder.resume.mkdir(exist_ok=True)
             checksum = storage.write_checksummed(content, partial)
-            for old in folder.states()[_STATES_KEPT - 1 :]:
-                old.unlink()
+            others = folder.states()
             rename_durably(partial, folder.resume / f"step{content['progress']['step']:09d}_{checksum}.pth")
+            for old in others[_STATES_KEPT - 1 :]:  # only now, so that there is a state to fall back to at all times
+                old.unlink()
     finally:
         partial.unlink(missing_ok=True)
 

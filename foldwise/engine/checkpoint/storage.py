@@ -1,61 +1,16 @@
-"""How a checkpoint is written and read: whole or not at all, and in types that load with `weights_only=True`."""
+"""How a checkpoint is written and read: whole or not at all, and with a checksum."""
 
 import os
 import pickle
 import zlib
-from collections import OrderedDict
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from foldwise.core.errors import UsageError
 from foldwise.core.files import atomic
 from foldwise.store.migrations import migrated
-
-
-def plain(value: Any, copy: bool = True, seen: dict[Any, Any] | None = None) -> Any:
-    """The value on the CPU, in the types that `weights_only` allows.
-
-    Tied tensors stay tied. Calls that share `seen` share their copies, so the tensors must not change in between.
-    """
-    if seen is None:
-        seen = {}
-    if isinstance(value, Tensor):
-        return _plain_tensor(value, copy, seen)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return torch.from_numpy(value.copy())
-    if isinstance(value, np.ndarray | np.generic):
-        return plain(value.tolist())
-    if isinstance(value, Mapping):
-        items = {plain(key): plain(item, copy, seen) for key, item in value.items()}
-        if not hasattr(value, "_metadata"):
-            return items
-        weights = OrderedDict(items)
-        weights._metadata = value._metadata  # type: ignore[attr-defined]
-        return weights
-    if isinstance(value, tuple):
-        return tuple(plain(item, copy, seen) for item in value)
-    if isinstance(value, list | set):
-        return [plain(item, copy, seen) for item in value]
-    if value is None or type(value) in (bool, int, float, str, bytes, torch.dtype):
-        return value
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return str(value)
-
-
-def _plain_tensor(tensor: Tensor, copy: bool, seen: dict[Any, Any]) -> Tensor:
-    key: Any = id(tensor)
-    if not tensor.is_sparse:
-        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-    if key not in seen:
-        # With the tensor itself, so that no other takes its address.
-        seen[key] = tensor, tensor.detach().as_subclass(Tensor).to("cpu", copy=copy)
-    return seen[key][1]
 
 
 class _Checksummed:

@@ -11,6 +11,7 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.console import say
 from foldwise.core.errors import UsageError, first_few
 from foldwise.engine.checkpoint import storage
+from foldwise.engine.checkpoint.encoding import decode
 from foldwise.engine.process.lifecycle import process
 
 Weights = Mapping[str, Any]
@@ -49,7 +50,7 @@ def load_own_weights(net: nn.Module, path: Path) -> None:
     """Load a checkpoint of this run, which only rank 0 may have on its disk."""
     weights = None
     if process.ranks.rank == 0:
-        weights = storage.load(path)["model"]
+        weights = decode(storage.load(path)["model"])
     load_exactly(net, process.ranks.broadcast(weights), path)
 
 
@@ -69,7 +70,7 @@ def _read(cfg: Config, path: str) -> Weights:
         raise UsageError(f"{path} holds a {type(content).__name__}, not weights.")
     for key in ("model", "state_dict", "model_state_dict"):
         if isinstance(content.get(key), Mapping):
-            return content[key]
+            return decode(content[key])
     return content
 
 

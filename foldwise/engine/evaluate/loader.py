@@ -101,6 +101,7 @@ def evaluating(net: nn.Module) -> Iterator[None]:
     if process.ranks.joined:
         process.ranks.barrier()  # rank 0 may be slow to get here, which must not trip dist_timeout
         _take_buffers_of_rank_0(net)
+    context.before_evaluation(net)
     net.eval()
     try:
         with torch.no_grad():

@@ -3,9 +3,11 @@
 The engine never reads those copies, so no plug-in disturbs a run by writing to them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
+
+from torch import nn
 
 from foldwise.config.options import Config
 from foldwise.store.log import RunLog
@@ -28,6 +30,7 @@ class RunContext:
     def __init__(self) -> None:
         self.position = Position()
         self.log = RunLog(None)
+        self.before_evaluation: Callable[[nn.Module], None] = lambda module: None
 
     def open(self, cfg: Config, log: RunLog, position: Position) -> None:
         self.log = log

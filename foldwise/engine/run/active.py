@@ -16,8 +16,12 @@ from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError, Stopped, UsageError
 from foldwise.core.files import PARTIAL
 from foldwise.engine.checkpoint import storage
+from foldwise.engine.checkpoint.content import with_weights
+from foldwise.engine.checkpoint.encoding import Encoder
+from foldwise.engine.checkpoint.scored import ScoredWeights
 from foldwise.engine.checkpoint.weights import load_own_weights
 from foldwise.engine.checkpoint.writer import BackgroundWriter
+from foldwise.engine.process.context import context
 from foldwise.engine.process.lifecycle import process
 from foldwise.predictions.splits import Tables
 from foldwise.store import log_keys
@@ -47,6 +51,7 @@ class ActiveRun:
         self._start = start
         self._mirror = mirror
         self._views: Views | None = None
+        self._weights: ScoredWeights | None = None  # on rank 0, while it trains
         self._training = start.manifest.trained or TrainingSummary()
 
     @property
@@ -94,32 +99,45 @@ class ActiveRun:
         if self._mirror:
             self._mirror.follow(folder)
 
+    def watch_weights(self, net: nn.Module) -> ScoredWeights:
+        """From here on, checkpoints follow what train.py evaluates and what it leaves in the model."""
+        weights = ScoredWeights(net)
+        if self._cfg.rank == 0:
+            self._weights = weights
+            context.before_evaluation = weights.note_evaluation
+        return weights
+
     def mark_trained(self, summary: Mapping[str, Any]) -> None:
         """From here on, whatever fails, the weights are not trained again."""
         cfg = self._cfg
         self._training = TrainingSummary.from_json(summary)
         if cfg.rank > 0:
             return
-        self.writer.wait()
+        self._update_last_checkpoint()
         if cfg.save_checkpoint and self.folder.checkpoint(cfg.final_weights).exists():
             self._update_manifest(trained=self._training, log=self.log.state_dict())
 
     def load_final_weights(self, net: nn.Module) -> bool:
-        """Give the model the saved weights that are to make the predictions. False if it has those already."""
+        """Give the model the weights that are shipped. False if it has them, and they were the last to be evaluated."""
         path = self.plan.weights
+        if self.needs_training:
+            self._update_last_checkpoint()
         if self.needs_training and self._cfg.final_weights == "best":
-            self.writer.wait()
             if process.ranks.broadcast(self.best_checkpoint.exists()):
                 path = self.best_checkpoint
             else:
                 warn("No evaluation had a finite metric, so the last weights stand in for the best.")
-        if path is None:
-            return False
-        load_own_weights(net, path)
-        return True
+        if path:
+            load_own_weights(net, path)
+
+        unscored = path is not None
+        if self._weights:
+            unscored = unscored or self._weights.differs_from_evaluated()
+            self._weights.note_final()
+        return process.ranks.broadcast(unscored)
 
     def save_outputs(self, stage: str, outputs: dict[str, Any]) -> None:
-        storage.save(storage.plain(outputs, copy=False), self.folder.outputs(stage))
+        storage.save(Encoder(copy=False).encode(outputs), self.folder.outputs(stage))
 
     @contextmanager
     def noting_metric_failure(self) -> Iterator[None]:
@@ -189,6 +207,17 @@ class ActiveRun:
             started=_iso_time(self.manifest.started),
             ended=_iso_time(time.time()),
         )
+
+    def _update_last_checkpoint(self) -> None:
+        """Wait until it is on disk. If train.py has put other weights in the model since, write it again with them."""
+        self.writer.wait()
+        last = self.folder.checkpoint("last")
+        if self._weights is None or not last.exists() or not self._weights.differs_from_saved():
+            return
+        weights = self._weights.net.state_dict()
+        storage.save(with_weights(storage.load(last), Encoder(copy=False, restorable=True).encode(weights)), last)
+        self._weights.note_saved(weights)
+        self._poke_mirror()
 
     def _update_manifest(self, **changes: Any) -> None:
         self.manifest = replace(self.manifest, **changes)

@@ -14,7 +14,8 @@ from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.files import digest
 from foldwise.engine.checkpoint import storage
-from foldwise.engine.checkpoint.content import Content, TrainingState, weights_only
+from foldwise.engine.checkpoint.content import Content, TrainingState, weights_only, with_weights
+from foldwise.engine.checkpoint.encoding import Encoder, NotSaved
 from foldwise.engine.checkpoint.states import FoundState, find_state, write_state
 from foldwise.engine.process.lifecycle import process
 from foldwise.engine.process.signals import HOW_TO_GO_ON, StoppedTogether
@@ -37,7 +38,9 @@ class Saver:
         self._state = TrainingState(cfg, digest(run.manifest.parts.weights), net, ema, progress, run.log, parts)
         self._saved_at = time.monotonic()
         self._milestone = 0  # the latest step that ended an epoch or came before an evaluation, and so was saved
-        self._copies: dict[Any, Any] = {}  # of this step's tensors, which its state and its best checkpoint share
+        self._encoder = Encoder(restorable=True)  # a step's state and its best checkpoint share its copies
+        self._not_saved: set[str] = set()
+        self._weights = run.watch_weights(net)
         process.signals.defer_while(lambda: progress.steps_begun > self._milestone)
 
     def resume(self) -> None:
@@ -59,8 +62,10 @@ class Saver:
             return
 
         self._state.restore(found.content, found.path)
+        self._weights.note_saved(found.content["model"])
         if not found.is_own:  # the other run keeps its best checkpoint and its log
-            progress.forget_evaluations()
+            # A state comes before its step's evaluation, which ReduceLROnPlateau has yet to hear of.
+            progress.forget_evaluations(keep_one_that_is_due=self._state.plateau is not None)
             run.log.start_step(progress.step)
             self._save_state(with_checkpoint=True)
         streamed = isinstance(cfg.CustomDataset, type) and issubclass(cfg.CustomDataset, IterableDataset)
@@ -72,7 +77,8 @@ class Saver:
         """After each step, on every rank. Saves when it is time, and stops the run if that was asked for."""
         cfg, progress = self._cfg, self._progress
         self._run.writer.check()
-        self._copies = {}
+        if self._encoder.holds_copies:
+            self._encoder = Encoder(restorable=True)
         stop_reason, overdue = self._agree_on_stop_and_clock()
         diverged = progress.bad_in_a_row >= cfg.max_bad_steps
         milestone = progress.epoch_ended or progress.done or progress.due("val")
@@ -80,6 +86,8 @@ class Saver:
 
         if milestone or stop_reason:
             self._save_state(with_checkpoint=progress.done or not cfg.save_only_last_ckpt)
+            if cfg.rank == 0:
+                self._weights.note_saved(self._state.content(full=False)["model"])
         elif diverged or by_steps or overdue:
             self._save_state(with_checkpoint=False)
 
@@ -99,20 +107,23 @@ class Saver:
     def save_evaluated(self, best: bool) -> None:
         """After a validation: the best checkpoint, the kept ones, and the last one if training ends early."""
         cfg, folder, step = self._cfg, self._run.folder, self._progress.step
-        paths = []
-        if best and (cfg.save_checkpoint or cfg.final_weights == "best"):
-            paths.append(self._run.best_checkpoint)
-        if self._progress.stopped_early and cfg.save_checkpoint and cfg.save_only_last_ckpt:
-            paths.append(folder.checkpoint("last"))
-        if cfg.rank > 0 or not (paths or cfg.keep_checkpoints):
+        if cfg.rank > 0:
             return
-        content = self._snapshot(full=bool(paths) and not cfg.save_weights_only)
+        if self._progress.stopped_early and cfg.save_checkpoint and cfg.save_only_last_ckpt:
+            last = self._snapshot(full=not cfg.save_weights_only)
+            self._weights.note_saved(last["model"])
+            self._run.writer.submit(lambda: storage.save(last, folder.checkpoint("last")))
+
+        save_best = best and (cfg.save_checkpoint or cfg.final_weights == "best")
+        if not (save_best or cfg.keep_checkpoints):
+            return
+        evaluated = self._snapshot_as_evaluated(full=save_best and not cfg.save_weights_only)
 
         def write() -> None:
-            for path in paths:
-                storage.save(content, path)
+            if save_best:
+                storage.save(evaluated, self._run.best_checkpoint)
             if cfg.keep_checkpoints:
-                _keep_latest(folder, step, weights_only(content), cfg.keep_checkpoints)
+                _keep_latest(folder, step, weights_only(evaluated), cfg.keep_checkpoints)
 
         self._run.writer.submit(write)
 
@@ -148,9 +159,20 @@ class Saver:
         self._run.writer.submit(write)
 
     def _snapshot(self, full: bool) -> Content:
-        if not self._copies:
+        if not self._encoder.holds_copies:
             self._run.writer.wait()  # so that memory holds one copy at most
-        return storage.plain(self._state.content(full), seen=self._copies)
+        content = self._encoder.encode(self._state.content(full))
+        for kind in self._encoder.not_saved - self._not_saved:
+            self._not_saved.add(kind)
+            warn(f"{NotSaved(kind)} As it is, this run cannot be resumed.")
+        return content
+
+    def _snapshot_as_evaluated(self, full: bool) -> Content:
+        evaluated = self._weights.unsaved_copy
+        if evaluated is None:
+            return self._snapshot(full)
+        self._encoder = Encoder(restorable=True)  # the weights have changed in place since they were copied
+        return with_weights(self._snapshot(full), evaluated)
 
 
 def _keep_latest(folder: RunFolder, step: int, weights: Content, count: int) -> None:

@@ -146,10 +146,13 @@ class Progress:
         self.evaluations_since_best += 1
         return False
 
-    def forget_evaluations(self) -> None:
+    def forget_evaluations(self, keep_one_that_is_due: bool) -> None:
         """After taking up another run's state. If no step is left, the last one is evaluated again."""
         self._forget_best()
-        self.evaluated_step = 0 if self.done else self.step
+        if self.done:
+            self.evaluated_step = 0
+        elif not keep_one_that_is_due:
+            self.evaluated_step = self.step
 
     def summary(self) -> dict[str, Any]:
         """Training's part of the result file, to which train.py may add."""
