@@ -139,6 +139,15 @@ def test_a_sweep_keeps_its_trials_and_goes_on(stored):
     assert [trial["state"] for trial in trials] == ["complete"] * 3
 
 
+@pytest.mark.parametrize(("kept", "with_weights"), [(True, 3), (False, 1)])
+def test_a_sweep_that_kept_its_weights_goes_on_keeping_them(stored, kept, with_weights):
+    sweep = stored / "output/swept/sweep"
+    if kept:  # all that --keep_weights left behind
+        shutil.copy(sweep / "trial_000/fold0/checkpoint_last_seed1.pth", sweep / "trial_001/fold0")
+    stored.foldwise("sweep", "-C", "cfg_toy", "--name", "swept", "--trials", 3)
+    assert len(list(sweep.glob("trial_*/fold0/checkpoint_last_seed1.pth"))) == with_weights
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_released_scripts_train_to_the_same_bits_as_todays(stored, ranks):
     flags = ["-C", "cfg_ema", "--amp_dtype", "fp16", "--train_val", "--nan_ids", "r4"]

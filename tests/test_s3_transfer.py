@@ -90,6 +90,16 @@ def test_pull_keeps_local_files_that_differ(store, source, tmp_path):
     assert set(on_disk(mine, replaced=True).values()) >= differing
 
 
+def test_pull_displaces_no_table_that_a_run_reads(store, source, tmp_path, capsys):
+    push(source)
+    start_run(tmp_path / "output/stacked", "three", train_df="mine/oof.csv")
+    for _ in range(2):
+        assert pull(store, "-o", "mine") == 0
+    write_text("mine/oof.csv", "my table")
+    assert pull(store, "-o", "mine") == 2 and "output/stacked read as train_df" in capsys.readouterr().err
+    assert (tmp_path / "mine/oof.csv").read_text() == "my table"
+
+
 def test_neither_side_is_set_back(store, source, tmp_path, capsys):
     stale = shutil.copytree(source, tmp_path / "stale")
     push(stale)

@@ -262,3 +262,20 @@ def test_every_kind_of_range_draws_what_it_says():
 def test_a_mistake_in_the_space_is_named(space, words):
     with pytest.raises(UsageError, match=words):
         space_of(space)
+
+
+def test_weights_that_were_kept_once_stay(project):
+    searching(project, {"lr": (1e-3, 0.05)})
+    sweep(project, 1, "--keep_weights")
+    sweep(project, 3)
+    assert with_weights(project) == [0, 1, 2]
+
+
+def test_a_running_worker_keeps_weights_once_another_was_told_to(project):
+    searching(project, {"lr": (1e-3, 0.05)})
+    first = project.spawn("-m", "foldwise", "sweep", "-C", "cfg_toy", "--trials", 2, env={"TOY_AT": "forward:4:wait"})
+    wait_until((project / "waiting0").exists)
+    sweep(project, 2, "--keep_weights")
+    (project / "go").touch()
+    first.wait()
+    assert with_weights(project) == [0, 1]

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from foldwise import __version__
 from foldwise.core.errors import FoldwiseError
+from foldwise.core.files import access_errors
 from foldwise.core.secrets import scrub
 
 # The exit statuses that a shell gives for SIGINT and SIGPIPE.
@@ -27,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(scrub(f"unrecognized arguments: {' '.join(overrides)}"))
     args.overrides = overrides
     try:
-        return args.command.run(args) or 0
+        with access_errors():
+            return args.command.run(args) or 0
     except FoldwiseError as error:
         print(scrub(f"error: {error}"), file=sys.stderr)
         return error.status

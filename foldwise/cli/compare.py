@@ -3,7 +3,6 @@
 import argparse
 import json
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foldwise.cli._shared import add_table_encoding, score_text
@@ -29,9 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from foldwise.core.tables import writable_format, write_table
     from foldwise.workflow.compare import compare, note_leaderboard
+    from foldwise.workflow.overwriting import checked_output
 
     if args.out:
-        writable_format(Path(args.out))
+        args.out = checked_output(args.out, experiments=args.runs)
+        writable_format(args.out)
     note_leaderboard({path: _leaderboard_score(text) for path, text in args.lb})
     comparison = compare(args.runs, args.resamples, args.top, table_encoding=args.table_encoding)
 

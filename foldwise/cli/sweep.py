@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--sampler_seed", "--sampler-seed", type=int, default=0, metavar="S", help="another seed draws other trials (0)"
     )
-    add("--keep_weights", "--keep-weights", action="store_true", help="keep all trials' checkpoints (only the best's)")
+    add("--keep_weights", "--keep-weights", action="store_true", help="keep all trials' checkpoints from now on")
     add_device_arguments(parser)
 
 

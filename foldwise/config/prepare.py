@@ -12,6 +12,7 @@ from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import import_plugin
 from foldwise.core.console import say
 from foldwise.core.errors import UsageError
+from foldwise.core.files import access_errors
 
 
 def use_sample(cfg: Config) -> None:
@@ -66,6 +67,7 @@ def _sample_folder(cfg: Config) -> Path:
     return Path("input") / str(cfg.sample_data)
 
 
+@access_errors()
 def _make_once(products: list[Path], make: Callable[[], None]) -> None:
     """The marker outlives a kill, so that half-made data is made again and never used."""
     unfinished = products[0].with_name(f".{products[0].name}.unfinished")

@@ -13,6 +13,7 @@ from typing import Any
 from foldwise.core.errors import FoldwiseError, UsageError
 
 PARTIAL = ".partial"
+NO_ACCESS = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST)
 
 
 @contextmanager
@@ -30,6 +31,17 @@ def disk_errors(path: Path) -> Iterator[None]:
             f"No space left on the disk for {path} ({cause.strerror}). What was saved before is whole: "
             "free some space and give the same command again."
         ) from None
+
+
+@contextmanager
+def access_errors() -> Iterator[None]:
+    """Tell in plain words of a read-only disk, a missing permission, and a file that stands where a folder must."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ACCESS or error.filename is None:
+            raise
+        raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from None
 
 
 @contextmanager

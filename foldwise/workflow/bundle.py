@@ -1,13 +1,15 @@
 """A folder that predicts offline: weights, assets, each run's saved source, and the foldwise package."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from foldwise import __version__
 from foldwise.config.options import Config
@@ -18,14 +20,18 @@ from foldwise.store.run_folder import RunFolder
 from foldwise.workflow.blend.record import SOURCE, Blend
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.project import ProjectSpec
-from foldwise.workflow.predict import PathLike, load_members
+from foldwise.workflow.jobs.scratch import cleanup_pipe, private_folder, removed_if_killed
+from foldwise.workflow.overwriting import checked_output
+from foldwise.workflow.predict import load_members
 from foldwise.workflow.predict.runs import final_checkpoint
+from foldwise.workflow.readers import PathLike
 
 # All that a bundle consists of.
 _ABOUT = "bundle.json"
 _LIB = "lib"
 _RUN = "run"
 _SCRIPT = "predict.py"
+_ENTRIES = (_ABOUT, _LIB, _RUN, _SCRIPT)
 
 _PACKAGE = Path(__file__).parents[1]
 _WITHOUT_CACHES = shutil.ignore_patterns("__pycache__")
@@ -81,21 +87,19 @@ def bundle(run: PathLike, out: PathLike, trial: bool = True, *, table_encoding: 
     With `trial`, a run of each member then predicts a few rows offline, with empty model caches.
     `table_encoding` is that of the tables which the trial reads, if they are not UTF-8.
     """
-    out = Path(out)
     blend, experiments = load_members(run, table_encoding)
+    folders = [experiment.path for experiment in experiments.values()]
+    out = checked_output(out, entries=_ENTRIES, inputs=[("a member", path) for path in folders], experiments=folders)
     _require_replaceable(out, Path(run))
     members = _members(experiments, in_a_blend=blend is not None)
 
-    partial = out.resolve().with_name(f".{out.resolve().name}.{os.getpid()}{PARTIAL}")
     try:
-        with disk_errors(out):
+        with disk_errors(out), _partial_folder(out.resolve()) as partial:
             _write(partial, blend, members)
             size = sum(file.stat().st_size for file in partial.rglob("*") if file.is_file())
             _move_in(partial, out)
     except OSError as error:
         raise UsageError(f"Cannot write {out}: {error.strerror or error}.") from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
     made = Bundle(out, sum(len(member.experiment.runs) for member in members), size, outside=[], doubts=[])
     if blend:
@@ -116,6 +120,29 @@ def _require_replaceable(out: Path, run: Path) -> None:
             raise UsageError(f"{out} exists and is no bundle, so nothing was written. Name a new folder.")
     if run.resolve().is_relative_to(out.resolve()):
         raise UsageError(f"{run} lies in {out}, which would be replaced. Name another folder.")
+
+
+@contextmanager
+def _partial_folder(out: Path) -> Iterator[Path]:
+    """Beside `out`, and removed however this process ends. One that a power cut left goes with the next bundle."""
+    for entry in out.parent.glob(f".*{PARTIAL}"):
+        match = re.fullmatch(rf"\.{re.escape(out.name)}\.(\d{{1,9}}){re.escape(PARTIAL)}", entry.name)
+        if match and not _is_another_live_process(int(match[1])):
+            shutil.rmtree(entry, ignore_errors=True)
+    partial = out.with_name(f".{out.name}.{os.getpid()}{PARTIAL}")
+    with removed_if_killed(partial):
+        try:
+            yield partial
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def _is_another_live_process(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except ProcessLookupError:
+        return False
+    return pid != os.getpid()
 
 
 def _members(experiments: Mapping[str, Experiment], in_a_blend: bool) -> list[_Member]:
@@ -165,12 +192,17 @@ def _copy_weights(checkpoints: Mapping[Path, Path]) -> None:
     for copy, original in checkpoints.items():
         command += [str(original), str(copy)]
     # From the folder that holds this package, so that it is found even where it is not installed.
-    ended = subprocess.run(command, cwd=_PACKAGE.parent, capture_output=True, text=True)
+    ended = _run_before_cleanup(command, cwd=_PACKAGE.parent)
     message = ended.stderr.strip() or f"Copying the weights ended with status {ended.returncode}."
     if ended.returncode == UsageError.status:
         raise UsageError(message)
     if ended.returncode:
         raise FoldwiseError(message)
+
+
+def _run_before_cleanup(command: list[str], **options: Any) -> subprocess.CompletedProcess[str]:
+    """After a kill of this process, the command writes on. Its folder is removed only once it has ended."""
+    return subprocess.run(command, capture_output=True, text=True, pass_fds=[cleanup_pipe().write_end], **options)
 
 
 def _move_in(partial: Path, out: Path) -> None:
@@ -180,7 +212,7 @@ def _move_in(partial: Path, out: Path) -> None:
         return
     earlier = partial / "earlier"  # is removed with `partial`
     earlier.mkdir()
-    for name in (_ABOUT, _LIB, _RUN, _SCRIPT):
+    for name in _ENTRIES:
         if (out / name).exists():
             shutil.move(out / name, earlier)
         shutil.move(partial / name, out)
@@ -191,12 +223,11 @@ def _try(member: _Member, bundle: Path) -> str | None:
     flags = _trial_flags(member.experiment.options)
     if flags is None:
         return f"{member.name} was not tried, since none of its tables is here."
-    with tempfile.TemporaryDirectory(prefix="foldwise-bundle-") as temporary:
-        trial = Path(temporary)
+    with private_folder("bundle") as trial:
         _link_one_run(bundle, member.copy_of(member.experiment.runs[0].folder, bundle), trial)
         command = [sys.executable, str(trial / _SCRIPT), *flags, "-o", str(trial / "out.csv")]
         empty_caches = dict.fromkeys(_MODEL_CACHES, str(trial / "cache"))
-        ended = subprocess.run(command, env=os.environ | empty_caches, capture_output=True, text=True)
+        ended = _run_before_cleanup(command, env=os.environ | empty_caches)
     if ended.returncode == 0:
         return None
     cause = ended.stderr.strip().removeprefix("error: ")

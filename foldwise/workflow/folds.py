@@ -12,7 +12,8 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 from foldwise.config.options import as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.tables import column_text, copy_table, is_continuous, load_table, parse_times
+from foldwise.core.tables import column_text, copy_table, is_continuous, load_table, parse_times, writable_format
+from foldwise.workflow.overwriting import OutputInUse, holds_table, output_path, refuse_replacing
 
 MOST_BINS = 20
 BINS_BESIDE_OTHER_COLUMNS = 5
@@ -68,20 +69,40 @@ def make_folds(
 def write_folds(
     table: str | Path, out: str | Path, k: int = 5, *, encoding: str | None = None, **options: Any
 ) -> pd.DataFrame:
-    """Copy a table file with the `fold` column of `make_folds`, and return the rows with their folds."""
+    """Copy a table file with the `fold` column of `make_folds`, and return the rows with their folds.
+
+    A table that is in use is left as it is if it has these very folds, and else refused.
+    """
+    out = output_path(out)
+    writable_format(out)
     groups = as_list(options.get("group"))
     labels = as_list(options.get("stratify"))
     df = load_table(table, groups, labels=labels, encoding=encoding).df
-    if Path(out).exists() and Path(out).samefile(table):
-        if "fold" in df:
-            raise UsageError(f"{table} has folds already, which would be lost. Write to another file.")
-        if Path(out).suffix.lower() in (".xlsx", ".zip"):
-            raise UsageError(f"{table} may hold more than the table, which would be lost. Write to another file.")
     folded = make_folds(df, k, **options)
+
+    def write(path: Path) -> None:
+        copy_table(table, path, {"fold": folded["fold"].to_numpy()}, encoding)
+
+    try:
+        _refuse_losing_a_table(table, out, has_folds="fold" in df)
+    except OutputInUse:
+        if holds_table(out, write):
+            return folded
+        raise
     if "fold" in df:
         warn(f"{table} has a fold column already. {out} gets the new one in its place.")
-    copy_table(table, out, {"fold": folded["fold"].to_numpy()}, encoding)
+    write(out)
     return folded
+
+
+def _refuse_losing_a_table(table: str | Path, out: Path, has_folds: bool) -> None:
+    """A table may be written in place to get its first folds, whoever reads it."""
+    if not (out.exists() and out.samefile(table)):
+        refuse_replacing([out])
+    elif has_folds:
+        raise OutputInUse(f"{table} has folds already, which would be lost. Write to another file.")
+    elif out.suffix.lower() in (".xlsx", ".zip"):
+        raise UsageError(f"{table} may hold more than the table, which would be lost. Write to another file.")
 
 
 def balance(

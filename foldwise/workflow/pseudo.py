@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from foldwise.store.identity import file_content, score_decides_weights
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.run_folder import fold_name
 from foldwise.workflow.experiments import Experiment
+from foldwise.workflow.overwriting import OutputInUse, holds_table, output_path, refuse_replacing
 from foldwise.workflow.predict.runs import Request, predict_runs
 
 RECORD = "pseudo.json"
@@ -50,7 +52,7 @@ def pseudo_label(
     Labels are soft. With `confidence` they are hard, and only rows whose every label has that probability are added.
     `table_encoding` is that of the user's tables that are not UTF-8. Those that are written are UTF-8.
     """
-    out = Path(out)
+    out = output_path(out)
     if confidence is not None and not 0 <= confidence <= 1:
         raise UsageError(f"--confidence is a probability from 0 to 1, not {confidence}.")
     if out.exists() and not (out / RECORD).is_file() and (out.is_file() or any(out.iterdir())):
@@ -64,6 +66,8 @@ def pseudo_label(
         raise UsageError(f"{run} has no test_df to label. Name the unlabelled rows with --table.")
 
     unlabelled_path = str(table or cfg.test_df)
+    about = {"run": str(run), "runs": experiment.records, "confidence": confidence, "table": unlabelled_path}
+    in_use = _refuse_unless_repeat(out, about)
     unlabelled = _read(cfg, unlabelled_path)
     labelled = {path: _read_labelled(cfg, path) for path in dict.fromkeys(train_paths.values())}
     _check_rows(cfg, next(iter(labelled.values())), unlabelled, unlabelled_path)
@@ -84,15 +88,33 @@ def pseudo_label(
     if not any(each.pseudo for each in tables):
         raise UsageError(f"No row of {unlabelled_path} reaches the confidence {confidence}.")
 
-    about = {"run": str(run), "runs": experiment.records, "confidence": confidence, "table": unlabelled_path}
-    _replace_tables(out, contents, about)
+    if in_use is None:
+        _replace_tables(out, contents, about)
+    elif not all(holds_table(path, partial(write_table, rows)) for path, rows in contents.items()):
+        raise in_use
     return tables
 
 
+def _earlier_record(out: Path) -> dict[str, Any]:
+    if not (out / RECORD).exists():
+        return {}
+    return read_stored(out / RECORD)
+
+
+def _refuse_unless_repeat(out: Path, about: dict[str, Any]) -> OutputInUse | None:
+    """Refuse to replace tables that are read. A repeat may come to the same tables, so its refusal is returned."""
+    try:
+        refuse_replacing(out.glob("train_*"), [("the unlabelled rows", about["table"])], [about["run"]])
+    except OutputInUse as refusal:
+        earlier = _earlier_record(out)
+        if any(earlier.get(key) != about[key] for key in ("runs", "confidence", "table")):
+            raise
+        return refusal
+    return None
+
+
 def _replace_tables(out: Path, contents: dict[Path, pd.DataFrame], about: dict[str, Any]) -> None:
-    earlier = []
-    if (out / RECORD).exists():
-        earlier = read_stored(out / RECORD).get("train_df", [])
+    earlier = _earlier_record(out).get("train_df", [])
     write_json(out / RECORD, {"format": FORMAT, **about, "train_df": [str(path) for path in contents]})
     for path in earlier:
         (out / Path(path).name).unlink(missing_ok=True)

@@ -15,6 +15,7 @@ from foldwise.sync.s3.errors import BucketError, Damaged, Refused, Unreachable
 from foldwise.sync.s3.names import names_under, run_title, runs_among
 from foldwise.sync.s3.operations import Operations
 from foldwise.sync.s3.settings import KEYS, LOCATION, Settings
+from foldwise.workflow.overwriting import output_path, refuse_replacing
 
 
 @dataclass
@@ -51,11 +52,11 @@ def push(output_dir: str | Path, cfg: Any = None, **flags: Any) -> Transfer:
 
 
 def pull(name: str, output_dir: str | Path | None = None, cfg: Any = None, **flags: Any) -> Transfer:
-    """Download an experiment. A local file that differs moves under `replaced/`."""
+    """Download an experiment. A local file that differs moves under `replaced/`, unless a run reads it."""
     parts = name.rstrip("/").split("/")
     if {"", ".", ".."} & set(parts) or "\\" in name:
         raise UsageError(f"{name!r} is no experiment's name.")
-    root = Path(output_dir or Path("output", name)).resolve()
+    root = output_path(output_dir or Path("output", name)).resolve()
     settings = _settings(cfg, {**flags, "name": name}, [], name)
     transfer = Transfer(settings.url, root)
     try:
@@ -81,6 +82,7 @@ def _download_all(connection: Connection, transfer: Transfer) -> None:
     listed = connection.call(Operations.list_experiment)
     if listed is None:
         raise UsageError(f"There is nothing under {transfer.url}. Check the name and s3_prefix.")
+    refuse_replacing(connection.call(Operations.differing_files, listed.loose_files), experiments=[transfer.folder])
     for run in listed.runs:
         download(Operations.pull_run, run)
     for stored in listed.loose_files:

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from foldwise.core.errors import UsageError, import_extra
-from foldwise.core.files import atomic
+from foldwise.core.files import NO_ACCESS, atomic
 from foldwise.core.tables.cells import SHEET_ROWS
 from foldwise.core.tables.contents import COMPRESSIONS, TEXT_FORMATS, format_of
 from foldwise.core.tables.read import load_table
@@ -48,7 +48,9 @@ def write_table(df: pd.DataFrame, path: str | Path, *, for_spreadsheet: bool = F
                 df.reset_index(drop=True).to_feather(file)
             else:
                 _workbook(df, path).save(file)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+    except OSError as error:
+        if error.errno not in NO_ACCESS:
+            raise
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
     except (pa.ArrowException, OverflowError) as error:
         raise UsageError(f"{path} cannot hold this table: {'; '.join(map(str, error.args))}.") from None

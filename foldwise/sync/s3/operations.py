@@ -74,6 +74,15 @@ class Operations:
         runs = runs_among(names, self._root)
         return ListedExperiment(runs, [listing[name] for name in outside_runs(names, runs, self._root)])
 
+    def differing_files(self, objects: list[Stored]) -> list[Path]:
+        """The local files that a download of these objects would move aside."""
+        files = []
+        for stored in objects:
+            file = self._root / stored.name
+            if file.exists() and not self._bucket.holds_file(stored, file):
+                files.append(file)
+        return files
+
     def fetch_run(self, run: RunFolder) -> bool:
         """Download the run if the disk lacks it or is behind, and say whether it was. The caller holds its lock."""
         remote = RemoteRun(self._bucket, self._root, run)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foldwise.config.options import Config
+from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import write_table
@@ -26,11 +26,14 @@ from foldwise.workflow.blend.fitting import Fitter
 from foldwise.workflow.blend.members import ExperimentMember, File, Member, OutsideMember, Stack, gather_members
 from foldwise.workflow.blend.record import ASSETS, SOURCE, Blend, MemberRecord, SavedConfig, relative_to_blend
 from foldwise.workflow.blend.thresholds import ThresholdSearch, apply_thresholds
-from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, is_blend
+from foldwise.workflow.experiments import BLEND, OOF, SUBMISSION, TEST, is_blend
 from foldwise.workflow.jobs.project import ProjectSpec, without_secrets
+from foldwise.workflow.overwriting import checked_output
+from foldwise.workflow.readers import paths_in
 from foldwise.workflow.saved_config import set_run_values, with_encoding
 
 METHODS = ("hill", "mean", "rank", "rank-hill")
+_ENTRIES = (OOF, TEST, SUBMISSION, BLEND, SOURCE)
 
 
 def blend(
@@ -48,7 +51,7 @@ def blend(
     `outside` holds pairs of an OOF file and a test file. The metric and the tables are those of `cfg`, or else those
     that the first experiment saved. `table_encoding` is that of the user's tables that are not UTF-8.
     """
-    out = Path(out)
+    out = checked_output(out, entries=_ENTRIES, inputs=_inputs(runs, outside, cfg), experiments=runs)
     if method not in METHODS:
         raise UsageError(f"The methods are {', '.join(METHODS)}.{did_you_mean(method, METHODS)}")
     if out.exists() and not is_blend(out) and (out.is_file() or any(out.iterdir())):
@@ -67,6 +70,17 @@ def blend(
     tests = _read_tests(record, members, cfg)
     _write(record, cfg, oof, tests)
     return record
+
+
+def _inputs(
+    runs: Sequence[File], outside: Sequence[File | Sequence[File]], cfg: Config | None
+) -> list[tuple[str, File]]:
+    inputs = [("a member", run) for run in runs]
+    for files in outside:
+        inputs += [("an outside member", file) for file in as_list(files)]
+    if cfg is not None:
+        inputs += [("its config", cfg.config_file), *paths_in(vars(cfg))]
+    return inputs
 
 
 def _given_config(given: Config, out: Path, table_encoding: str | None) -> tuple[Config, Truth]:
@@ -179,10 +193,7 @@ def _write(record: Blend, cfg: Config, oof: Predictions, tests: dict[str, Predic
         submission = submission_of_average(cfg, record.combine(tests, cfg))
 
     out = record.path
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot make the folder {out}: {error.strerror}.") from None
+    out.mkdir(parents=True, exist_ok=True)
     for name in (OOF, TEST, SUBMISSION):
         (out / name).unlink(missing_ok=True)
     record.save()  # first, for it marks the folder as a blend's, which the same command may write again

@@ -17,10 +17,12 @@ from foldwise.store.summary import Summary
 from foldwise.workflow.compare.gaps import store_scores
 from foldwise.workflow.cv.fold_job import FoldJob
 from foldwise.workflow.cv.progress import ProgressBar
-from foldwise.workflow.experiments import Experiment
+from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, Experiment
 from foldwise.workflow.jobs.devices import Slot, make_slots
 from foldwise.workflow.jobs.project import ProjectSpec, frozen
 from foldwise.workflow.jobs.queue import run_jobs
+from foldwise.workflow.overwriting import refuse_replacing_inputs
+from foldwise.workflow.readers import paths_in
 from foldwise.workflow.summary import write_summary
 
 _PASSES = 2  # a run that another process held at its turn may be free by the second
@@ -63,6 +65,8 @@ def cross_validate(
         raise UsageError("cv needs fixed seeds, from 0 on, to know its runs again.")
     folds = _given(cfg, "fold", folds)
     slots = make_slots(cfg.gpu, jobs, gpus, gpus_per_job)
+    results = [Path(str(cfg.output_dir), name) for name in (OOF, TEST, SUBMISSION)]
+    refuse_replacing_inputs(results, paths_in(vars(cfg)))
 
     with frozen(cfg) as project:
         cfg = project.load()

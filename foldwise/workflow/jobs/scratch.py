@@ -1,4 +1,4 @@
-"""Temporary folders that may hold secrets, and so must go even when this process is killed."""
+"""Temporary folders that must go even when this process is killed, since they are large or may hold secrets."""
 
 import os
 import subprocess
@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+from foldwise.core.errors import UsageError
 
 
 class Pipe(NamedTuple):
@@ -23,17 +25,26 @@ def cleanup_pipe() -> Pipe:
 
 @contextmanager
 def private_folder(purpose: str) -> Iterator[Path]:
-    """Removed after the block, or else by a shell that waits for `cleanup_pipe` to close."""
-    with tempfile.TemporaryDirectory(prefix=f"foldwise-{purpose}-", ignore_cleanup_errors=True) as folder:
-        shell = subprocess.Popen(
-            ["/bin/sh", "-c", 'read _; rm -rf -- "$0"', folder],
-            stdin=cleanup_pipe().read_end,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        try:
-            yield Path(folder).resolve()
-        finally:
-            shell.kill()
-            shell.wait()
+    try:
+        temporary = tempfile.TemporaryDirectory(prefix=f"foldwise-{purpose}-", ignore_cleanup_errors=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make a temporary folder: {error.strerror}. Name a place with TMPDIR.") from None
+    with temporary as folder, removed_if_killed(Path(folder)):
+        yield Path(folder).resolve()
+
+
+@contextmanager
+def removed_if_killed(folder: Path) -> Iterator[None]:
+    """During the block, a shell waits to remove the folder once `cleanup_pipe` closes."""
+    shell = subprocess.Popen(
+        ["/bin/sh", "-c", 'read _; rm -rf -- "$0"', folder],
+        stdin=cleanup_pipe().read_end,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield
+    finally:
+        shell.kill()
+        shell.wait()

@@ -20,9 +20,9 @@ from foldwise.store.sweep_record import SWEEP_FILE
 from foldwise.workflow.blend.columns import read_outside_test
 from foldwise.workflow.blend.record import Blend
 from foldwise.workflow.experiments import Experiment, is_blend
+from foldwise.workflow.overwriting import checked_output
 from foldwise.workflow.predict.runs import Request, predict_runs
-
-PathLike = str | os.PathLike[str]
+from foldwise.workflow.readers import PathLike, paths_in
 
 # The options that still mean something once the weights are trained.
 _OPTIONS_THAT_APPLY = (
@@ -64,9 +64,14 @@ def predict(
     blend, members = load_members(run, table_encoding)
     experiments = list(members.values())
     outside = outside or {}
-    _check_files({"test_df": test_df, "sample_submission": sample_submission, **outside}, out)
-    by_member = _read_outside_members(blend, outside)
+    tables = {"test_df": test_df, "sample_submission": sample_submission, **outside}
+    _require_files(tables)
     values = _override_values(given, are_flags, experiments)
+    if out:
+        folders = [experiment.path for experiment in experiments]
+        out = checked_output(out, inputs=[*tables.items(), *paths_in(values)], experiments=folders)
+        writable_format(out)
+    by_member = _read_outside_members(blend, outside)
     sample = None
     if sample_submission:
         sample = os.fspath(sample_submission)
@@ -100,20 +105,10 @@ def load_members(path: PathLike, table_encoding: str | None = None) -> tuple[Ble
     return blend, members
 
 
-def _check_files(inputs: Mapping[str, PathLike | None], out: PathLike | None) -> None:
-    for name, given in inputs.items():
-        if not given:
-            continue
-        path = Path(given)
-        if not path.exists():
+def _require_files(tables: Mapping[str, PathLike | None]) -> None:
+    for name, path in tables.items():
+        if path and not os.path.exists(path):
             raise UsageError(f"{name} is {path}, which does not exist.")
-        if out and os.path.exists(out) and path.samefile(out):
-            raise UsageError(f"-o would overwrite {path}, which is {name}.")
-    if out:
-        writable_format(Path(out))
-        folder = next(folder for folder in Path(out).absolute().parents if folder.exists())
-        if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise UsageError(f"Cannot write {out} in {folder}.")
 
 
 def _read_outside_members(blend: Blend | None, files: Mapping[str, PathLike]) -> dict[str, Predictions]:

@@ -15,6 +15,7 @@ from foldwise.core.files import write_text
 from foldwise.core.secrets import scrub
 from foldwise.core.tables import check_encoding
 from foldwise.workflow.compare.bootstrap import RESAMPLES
+from foldwise.workflow.overwriting import checked_output
 from foldwise.workflow.report.errors import describe_errors
 from foldwise.workflow.report.finding import find_subjects
 from foldwise.workflow.report.leaderboard import Entry, describe_ranking, rank, read_entries
@@ -48,13 +49,14 @@ def report(
 
     `resamples` and `table_encoding` are as in `compare`.
     """
+    if isinstance(paths, str | Path):
+        paths = [paths]
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UsageError(f"The report is one .html file, and {out} does not name one.")
+    out = checked_output(out, experiments=paths)
     if table_encoding:
         check_encoding(table_encoding)  # here, or every experiment would be left out for it
-    if isinstance(paths, str | Path):
-        paths = [paths]
     content = _content(paths, resamples, table_encoding)
     try:
         write_text(out, _page(content))

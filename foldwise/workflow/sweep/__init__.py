@@ -14,15 +14,18 @@ from foldwise.core.secrets import masked
 from foldwise.predictions.direction import known_mode, metric_mode
 from foldwise.predictions.truth import Truth
 from foldwise.store.describe import describe
-from foldwise.store.sweep_record import SweepRecord
+from foldwise.store.sweep_record import SWEEP_FILE, TRIALS_FILE, SweepRecord
 from foldwise.workflow.jobs.devices import make_slots
 from foldwise.workflow.jobs.overrides import fold_to_try
 from foldwise.workflow.jobs.project import frozen
+from foldwise.workflow.overwriting import checked_output, refuse_replacing
+from foldwise.workflow.readers import paths_in
 from foldwise.workflow.sweep.search_space import SearchSpace
-from foldwise.workflow.sweep.study import SearchSettings, Study
+from foldwise.workflow.sweep.study import JOURNAL, SearchSettings, Study
 from foldwise.workflow.sweep.worker import IN_EVERY_TRIAL, Worker
 
 _FOLDS_SHOWN = 12
+_ENTRIES = (SWEEP_FILE, TRIALS_FILE, JOURNAL)
 
 
 @dataclass
@@ -61,6 +64,7 @@ def sweep(
 
     An objective is a metric of the result file, as "name", "name:max" or "name:min". `folds` may be "all".
     A trial can be pruned from its evaluation number `prune_after` on; 0 never prunes.
+    `keep_weights` holds for the sweep from then on, in every call and process.
     """
     if trials < 1 or min(prune_after, startup_trials, sampler_seed) < 0:
         raise UsageError("--trials must be at least 1, and --prune_after, --startup_trials and --sampler_seed 0.")
@@ -70,7 +74,10 @@ def sweep(
     space = SearchSpace(cfg)
     modes = _objectives(cfg, objectives)
     slots = make_slots(cfg.gpu, jobs, gpus, gpus_per_job)
-    folder = Path(out or Path(str(cfg.output_dir), "sweep"))
+    inputs = paths_in(vars(cfg))
+    folder = checked_output(out or Path(str(cfg.output_dir), "sweep"), entries=_ENTRIES, inputs=inputs)
+    if storage:  # a journal is written to, and a table in JSON Lines would pass for one
+        refuse_replacing([Path(storage)], inputs)
 
     with frozen(cfg) as project:
         prepare_data(cfg)
@@ -84,8 +91,8 @@ def sweep(
             sampler_seed=sampler_seed,
         )
         study = Study(folder, str(cfg.name), storage, settings)
-        worker = Worker(cfg, project, space, study, keep_weights)
-        study.open(worker.definition(gpus_per_job))
+        worker = Worker(cfg, project, space, study)
+        study.open(worker.definition(gpus_per_job), keep_weights)
         record = worker.run(slots)
     return Sweep(folder, record, worker.best_configs)
 

@@ -1,6 +1,7 @@
 """A sweep's Optuna study, kept so that several processes can share it and any of them can be killed."""
 
 import math
+import shutil
 import uuid
 import warnings
 from collections.abc import Iterator
@@ -30,6 +31,8 @@ _OUR_STATES: dict[Any, TrialState] = {
 }
 _OPTUNA_STATES = {ours: theirs for theirs, ours in _OUR_STATES.items()}
 _DIRECTIONS = {"max": "maximize", "min": "minimize"}
+_WEIGHTS_OF_A_TRIAL = ("*/checkpoint_*_seed*.pth", "*/best_seed*.pth", "*/resume_seed*")
+JOURNAL = "journal.log"
 
 
 @dataclass(frozen=True)
@@ -83,17 +86,22 @@ class Study:
         finally:
             optuna.logging.set_verbosity(verbosity)
 
-    def open(self, definition: dict[str, Any]) -> None:
+    def open(self, definition: dict[str, Any], keep_weights: bool) -> None:
         """Create the study, or go on with it if `definition`, all that makes its trials comparable, is the same."""
         with self.locked():
-            self._storage = open_storage(self._location or str(self.folder / "journal.log"))
+            self._storage = open_storage(self._location or str(self.folder / JOURNAL))
             self._load()
+            was_told_to_keep = self._keeps_weights()  # asked first, since a fresh start forgets it
             stored = self._study.user_attrs.get("definition")
             if stored is None:
                 self._require_unused()
             else:
                 self._go_on_or_start_afresh(differences(stored, definition))
             self._study.set_user_attr("definition", definition)
+            if "beaten_at_first" not in self._study.user_attrs:
+                self._study.set_user_attr("beaten_at_first", self._beaten_folders())
+            if keep_weights or was_told_to_keep or self._kept_weights_without_a_note():
+                self._study.set_user_attr("keep_weights", True)
 
     def claim(self, space: SearchSpace) -> ClaimedTrial | None:
         """A trial that a stopped or killed process left, else a new one while there are too few."""
@@ -132,6 +140,42 @@ class Study:
             )
             record.write(self.folder)
         return record
+
+    def remove_beaten_weights_unless_kept(self) -> None:
+        """The trials' predictions and logs stay."""
+        with self.locked():
+            if self._keeps_weights():
+                return
+            for entry in self._weights_in(self._beaten_folders()):
+                if entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
+
+    def _keeps_weights(self) -> bool:
+        """Read from the storage each time, since another process may have joined with --keep_weights."""
+        return self._study.user_attrs.get("keep_weights", False)
+
+    def _kept_weights_without_a_note(self) -> bool:
+        """0.1.0 stored no keep_weights. It shows in the trials that were beaten when the study was first opened."""
+        return bool(self._weights_in(self._study.user_attrs["beaten_at_first"]))
+
+    def _beaten_folders(self) -> list[str]:
+        """Of the trials that were pruned or beaten."""
+        trials = self._drawn_trials()  # first, or a best one that ends on another machine meanwhile would seem beaten
+        best = self._best_numbers()
+        folders = []
+        for trial in trials:
+            if _OUR_STATES[trial.state] in ("complete", "pruned") and trial.number not in best:
+                folders.append(trial.user_attrs["folder"])
+        return folders
+
+    def _weights_in(self, trial_folders: list[str]) -> list[Path]:
+        entries: list[Path] = []
+        for name in trial_folders:
+            for pattern in _WEIGHTS_OF_A_TRIAL:
+                entries += (self.folder / name).glob(pattern)
+        return entries
 
     def _load(self) -> None:
         pruner = optuna.pruners.MedianPruner(

@@ -1,7 +1,6 @@
 """This process's part in a sweep: it keeps its slots busy with trials, and the sweep's folder up to date."""
 
 import functools
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +23,6 @@ from foldwise.workflow.sweep.trial import TrialRunner
 
 IN_EVERY_TRIAL = {"resume": "auto", "save_checkpoint": True}
 _FAILURES_TO_GIVE_UP = 3
-_WEIGHTS_OF_A_TRIAL = ("*/checkpoint_*_seed*.pth", "*/best_seed*.pth", "*/resume_seed*")
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,12 @@ class _Active:
 
 
 class Worker:
-    def __init__(self, cfg: Config, project: ProjectSpec, space: SearchSpace, study: Study, keep_weights: bool) -> None:
+    def __init__(self, cfg: Config, project: ProjectSpec, space: SearchSpace, study: Study) -> None:
         self._cfg = cfg
         self._project = project
         self._space = space
         self._study = study
         self._settings = study.settings
-        self._keep_weights = keep_weights
         self._seed = max(cfg.seed, 0)  # one seed for all, so that trials differ by their settings
 
         shared: dict[str, Any] = {"seed": self._seed}
@@ -140,8 +137,7 @@ class Worker:
         with self._study.locked():
             record = self._study.write_record()
             self._write_best_configs(record)
-            if not self._keep_weights:
-                _remove_beaten_weights(self._study.folder, record)
+            self._study.remove_beaten_weights_unless_kept()
         return record
 
     def _write_best_configs(self, record: SweepRecord) -> None:
@@ -156,19 +152,6 @@ class Worker:
             title = f"Trial {trial.number} of the sweep: {in_words(trial.values)}"
             settings = self._space.overrides(trial.params)
             self.best_configs[trial.number] = self._writer.write(folder, suffix, title, settings)
-
-
-def _remove_beaten_weights(folder: Path, record: SweepRecord) -> None:
-    """Of the trials that were pruned or beaten. Their predictions and logs stay."""
-    for trial in record.trials:
-        if trial.state not in ("complete", "pruned") or trial.number in record.best:
-            continue
-        for pattern in _WEIGHTS_OF_A_TRIAL:
-            for entry in (folder / trial.folder).glob(pattern):
-                if entry.is_dir():
-                    shutil.rmtree(entry)
-                else:
-                    entry.unlink()
 
 
 def _nothing_works(last: TrialRunner) -> FoldwiseError:
