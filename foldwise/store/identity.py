@@ -15,7 +15,7 @@ from foldwise.store.records import Fingerprint
 from foldwise.store.secrets import blank_secrets
 
 MICRO_BATCHES_A_STEP = "ranks x grad_accumulation"
-_FILE_OPTIONS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights")
+FILE_OPTIONS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights")
 _HASHED = "#"  # marks a value that stands for a file's content
 _LONGEST_CHANGE_SHOWN = 80
 
@@ -28,7 +28,7 @@ def fingerprint_of(cfg: Config) -> Fingerprint:
         if key not in OPTIONS:
             if not _is_a_secret_set_or_not(key, value):
                 parts["weights"][key] = _without_folders(value)
-        elif key in _FILE_OPTIONS and value:
+        elif key in FILE_OPTIONS and value:
             parts[OPTIONS[key].affects][key] = [file_content(path) for path in as_list(getattr(cfg, key))]
         elif value != describe(OPTIONS[key].default):
             parts[OPTIONS[key].affects][key] = value

@@ -18,7 +18,7 @@ _SECONDS_TO_DRAW = 60
 
 
 class Views:
-    """Their processes start at once, so that they import their libraries while the run sets up."""
+    """Their processes start early, so that they have imported their libraries by the time that they are needed."""
 
     def __init__(self, cfg: Config, run: RunFolder, run_id: str, log: RunLog) -> None:
         self._cfg = cfg
@@ -31,9 +31,6 @@ class Views:
         for name in choose_trackers(cfg, run):
             with warn_if_not_saved(f"The log for {name}"):
                 self._trackers.append(TrackerProcess(name, run))
-        if cfg.train or run.log.exists():
-            with warn_if_not_saved("The history"):
-                self._chart_process = ChartProcess()
         log.before_next_step = self._begin_trackers
 
     def close(self, failed: bool) -> None:
@@ -65,12 +62,19 @@ class Views:
             self._trackers_have_begun = True
             for tracker in self._trackers:
                 tracker.begin(self._run_id, self._log.step)
+            self._log.before_next_step = self._start_chart  # not sooner, or it would hold up the first update
+
+    def _start_chart(self) -> None:
+        if self._chart_process is None:
+            with warn_if_not_saved("The history"):
+                self._chart_process = ChartProcess()
 
     def _write_history(self, seconds_to_draw: float) -> None:
         curves = read_curves(self._run.log)
         if not has_history(curves):
             return
         write_table(history_table(self._cfg, curves), self._run.file("history", ".csv"), for_spreadsheet=True)
+        self._start_chart()
         if self._chart_process:
             png = self._chart_process.draw(history_chart(self._cfg, self._run, curves), seconds_to_draw)
             with atomic(self._run.file("history", ".png")) as partial:

@@ -11,11 +11,11 @@ from typing import Any
 from foldwise.config.options import OPTIONS, RUN_VALUES
 from foldwise.core.errors import UsageError
 from foldwise.core.files import read_json
+from foldwise.store.identity import FILE_OPTIONS
 from foldwise.store.run_folder import REPLACED, RunFolder, is_fold_name
 
 PathLike = str | os.PathLike[str]
 
-_FILE_OPTIONS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights")
 # Runs may lie beside a data set of millions of files, so the search takes the shallowest entries and then gives up.
 _ENTRIES_OF_A_FOLDER = 10_000
 _ENTRIES_OF_A_TREE = 50_000
@@ -38,7 +38,7 @@ def paths_in(config: Mapping[str, Any]) -> list[tuple[str, str]]:
     paths = []
     for key, value in config.items():
         is_own_key = key not in OPTIONS and key not in RUN_VALUES
-        if is_own_key or key in _FILE_OPTIONS:
+        if is_own_key or key in FILE_OPTIONS:
             paths += [(key, text) for text in _texts_in(value)]
     return paths
 

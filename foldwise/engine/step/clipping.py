@@ -17,7 +17,10 @@ def calc_grad_norm(parameters: Iterable[Tensor] | Tensor, norm_type: float = 2.0
         if gradient.is_sparse:
             gradient = gradient.coalesce().values()
         values.append(gradient)
-    return torch.nn.utils.get_total_norm(values, norm_type)
+    if not values:
+        return torch.zeros(())
+    # The kernels of get_total_norm, whose sorting by device would add 5% to a small model's step.
+    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values, norm_type)), norm_type)
 
 
 def clip_gradients(cfg: Config, parameters: Sequence[Tensor], norm: Tensor) -> Tensor | None:
