@@ -66,6 +66,7 @@ def test_sound_tables_give_no_finding(audit, changes):
         ({"train_df": "absent.csv"}, "error", "absent.csv does not exist"),
         ({"train_df": TIMED, "group_col": None}, "warning", "train on the future"),
         ({"train_df": [TRAIN] * 2, "fold": 2}, "error", "no table for fold 2"),
+        ({"train_df": [TRAIN] * 2, "fold": 0}, "error", "no table for fold 2"),
         ({"fold": 7}, "error", "Fold 7 has no rows to validate on"),
         ({"fold_mode": "forward"}, "error", "Fold 0 has no rows to train on"),
         ({"target_cols": "Y"}, "warning", "Did you mean y?"),

@@ -257,3 +257,15 @@ def test_bad_input_is_named_and_nothing_is_written(project, flags, cause):
     project.write("plain.csv", "id,y\na,1\nb,2\n")
     text = project.foldwise(*CV, *flags, status=2).text
     assert cause in text and "Traceback" not in text and not (project / "output").exists()
+
+
+@pytest.mark.parametrize(
+    ("folds", "cause"), [(3, "lists 2 tables, but there is a fold 2"), (2, "has no rows of fold 1")]
+)
+def test_a_list_of_tables_is_not_taken_for_their_union(project, folds, cause):
+    project.train("-C", "cfg_toy", "--name", "first")
+    rows = table(project, "input/sample_toy/train_df.csv")
+    rows.assign(fold=rows.fold % folds).to_csv(project / "folds.csv", index=False)
+    rows.assign(fold=-1).to_csv(project / "external.csv", index=False)
+    assert cause in project.foldwise(*CV, "--train_df", "folds.csv,external.csv", status=2).text
+    assert not (project / OUT / "cv.json").exists()

@@ -41,6 +41,9 @@ OTHER_LR = replace(SAME, fingerprint=replace(PARTS, weights=PARTS.weights | {"lr
 OTHER_METRIC = replace(SAME, fingerprint=replace(PARTS, score={"metric": "mae"}))
 ONE_RANK = Wanted(replace(PARTS, weights=PARTS.weights | {MICRO_BATCHES_A_STEP: 1}), world_size=1)
 OUTSIDE_WEIGHTS = replace(SAME, train=False, pretrained="other.pth", pretrained_exists=True)
+OTHER_WEIGHTS = replace(
+    OUTSIDE_WEIGHTS, fingerprint=replace(PARTS, weights=PARTS.weights | {"pretrained_weights": ["#other"]})
+)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +81,8 @@ def test_a_finished_run_goes_on_or_predicts_from_its_own_checkpoint():
         (OTHER_METRIC, replace(FINISHED, entries=frozenset()), "kept no"),
         (replace(SAME, train=False), UNFINISHED, "has not finished"),
         (replace(SAME, train=False), EMPTY, "pretrained_weights is not set"),
+        (OTHER_WEIGHTS, FINISHED, "would displace"),
+        (OTHER_WEIGHTS, UNFINISHED, "would displace"),
         (OTHER_LR, replace(FINISHED, own_pretrained=LAST), "a file that this run would replace"),
     ],
 )

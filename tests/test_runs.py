@@ -197,6 +197,10 @@ def test_inference_only_from_pretrained_weights(project):
     assert project.run().result["steps"] == 14
     assert largest_difference(project.run().weights(), first.weights()) == 0
 
+    refused = project.train(*TOY, "--name", "first", "--train", False, "--pretrained_weights", "weights.pth", status=2)
+    assert "would displace" in refused.stderr
+    assert project.run("first").result["steps"] == 14
+
 
 def test_prepare_runs_once_and_again_after_an_interruption(project):
     project.write(

@@ -110,6 +110,8 @@ def read_tables(cfg: Config) -> Tables:
     if cfg.test_df and cfg.test:
         test = _read(cfg, "test_df")
     _check_other_inputs(cfg)
+    if cfg.train:
+        _check_a_table_for_each_fold(cfg, train if val is None else val)
 
     val = _validation_table(cfg, train, val)
     in_sample = _is_in_sample(cfg, train, val)
@@ -152,6 +154,20 @@ def _check_other_inputs(cfg: Config) -> None:
         _existing_path(cfg, "pretrained_weights")
     if cfg.test and cfg.train_df and not cfg.test_df and cfg.config_overrides.get("test"):
         raise UsageError("--test needs test_df.")
+
+
+def _check_a_table_for_each_fold(cfg: Config, validated: pd.DataFrame | None) -> None:
+    """A list that is too short was most likely meant as tables to join."""
+    if validated is None or "fold" not in validated:
+        return
+    last_fold = validated["fold"].max()
+    for key in ("train_df", "val_df"):
+        paths = getattr(cfg, key)
+        if isinstance(paths, list) and 0 < len(paths) <= last_fold:
+            raise UsageError(
+                f"{key} lists {len(paths)} tables, but there is a fold {last_fold}. A list gives each fold its own "
+                "table. To train on more rows, add them to the table, with fold -1."
+            )
 
 
 def _validation_table(cfg: Config, train: pd.DataFrame | None, val: pd.DataFrame | None) -> pd.DataFrame | None:

@@ -41,6 +41,8 @@ class Truth:
         cfg = self.cfg
         forward = cfg.fold_mode == "forward"
         table = self.table
+        if isinstance(cfg.train_df, list) and not cfg.val_df and not forward:
+            return self._folds_of_list(cfg.train_df)
         if cfg.train_df and (forward or "fold" not in table):
             if isinstance(cfg.train_df, list) and not forward:
                 return list(range(len(cfg.train_df)))
@@ -79,6 +81,14 @@ class Truth:
         """`pair` for a notebook's DataFrame."""
         paired, rows = self.pair(Predictions.from_frame(oof, self.cfg, "the OOF"))
         return paired.frame, rows
+
+    def _folds_of_list(self, paths: list[str]) -> list[int]:
+        """Also those that the first table has and the list lacks, so that such an experiment is never whole."""
+        folds = set(validated_folds(self.table, self.cfg.fold_mode))
+        first = self._read("train_df", paths[0])
+        if "fold" in first:
+            folds.update(validated_folds(first, self.cfg.fold_mode))
+        return sorted(folds)
 
     def _read(self, key: str, path: str) -> pd.DataFrame:
         path = os.path.expanduser(path)

@@ -212,6 +212,11 @@ def _plan_to_predict(wanted: Wanted, found: Found) -> Plan:
     if not wanted.pretrained_exists:
         raise UsageError(f"pretrained_weights is {wanted.pretrained}, which does not exist.")
     _refuse_to_replace_pretrained(found)
+    if found.manifest and not found.manifest.inference_only and (found.trained or found.has_states):
+        raise UsageError(
+            f"Predicting with {wanted.pretrained} would displace seed {folder.seed}, which was trained in "
+            f"{folder.path}. Give another --output_dir."
+        )
     return Plan(Action.PREDICT, replaces=True, reason="this predicts with pretrained_weights")
 
 

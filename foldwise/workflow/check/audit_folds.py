@@ -37,7 +37,7 @@ def audit_folds(cfg: Config, trains: list[pd.DataFrame], vals: list[pd.DataFrame
 
     folds = present
     if list_lengths:
-        folds = set(range(max(list_lengths)))
+        folds = present | set(range(max(list_lengths)))
     for fold in sorted(folds | wanted):
         if list_lengths and fold >= min(list_lengths):
             yield Finding("error", f"The list in train_df or val_df has no table for fold {fold}.")
