@@ -69,7 +69,9 @@ def test_a_run_has_its_history_after_a_scheduler_signals_all_its_processes(proje
         "-C", "cfg_toy", "--trackers", "tensorboard", env=CHART | {"TOY_AT": "forward:40:wait"}, cold=True
     )
     wait_until(lambda: (project / "output/cfg_toy/fold0/tensorboard_seed1/sent.json").exists())
-    followers = psutil.Process(job.processes[0].pid).children()
+    trainer = psutil.Process(job.processes[0].pid)
+    wait_until(lambda: "chart" in [child.cmdline()[-1] for child in trainer.children() if child.cmdline()])
+    followers = trainer.children()
     assert sorted(follower.cmdline()[-1] for follower in followers) == ["chart", "tensorboard"]
     for process in (*followers, job.processes[0]):
         process.send_signal(signal.SIGTERM)

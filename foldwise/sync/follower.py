@@ -23,6 +23,7 @@ from typing import IO, Any
 
 import foldwise
 from foldwise.core.console import logger
+from foldwise.core.signals import STOP_SIGNALS, stop_signals_blocked, unblock_stop_signals
 
 _MARK = b"foldwise:"  # starts a message, since Python's start-up scripts may print too
 
@@ -66,14 +67,15 @@ class Follower:
     ) -> None:
         self._on_message = on_message
         self._killed = False
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "foldwise.sync", name],  # the name is for ps
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=_environment(),
-            start_new_session=True,  # out of reach of signals to the run's process group
-        )
+        with stop_signals_blocked():
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "foldwise.sync", name],  # the name is for ps
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=_environment(),
+                start_new_session=True,  # out of reach of signals to the run's process group
+            )
         self.send(_Start(main, grace_seconds))
         threading.Thread(target=self._listen, name=f"follower-{name}", daemon=True).start()
 
@@ -145,8 +147,9 @@ class _ToTheRunsConsole(logging.Handler):
 
 def serve() -> None:
     """The follower's process, from start to end."""
-    for number in (signal.SIGTERM, signal.SIGINT):  # schedulers signal every process of a job
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
+    unblock_stop_signals()
     channel = Channel(os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # what a library prints is not for the run
     logger.handlers = [_ToTheRunsConsole(channel)]

@@ -16,10 +16,8 @@ from foldwise.config.options import Config
 from foldwise.config.plugin_tables import use_encoding_of
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.secrets import remember, scrub_console
+from foldwise.core.signals import stop_signals_blocked, unblock_stop_signals
 from foldwise.engine.process.cuda import is_cuda
-
-_SIGNALS = {signal.SIGINT, signal.SIGTERM}
-_CAN_BLOCK = hasattr(signal, "pthread_sigmask")
 
 
 def make_loader(cfg: Config, batches: Dataset[Any], requests: Iterable[Any] | None = None) -> DataLoader[Any]:
@@ -51,13 +49,10 @@ def load(loader: DataLoader[Any]) -> Iterator[Any]:
 
 def _start(loader: DataLoader[Any]) -> Iterator[Any]:
     """Workers are born with the signals blocked, so that none can die of one while it starts."""
-    if not (_CAN_BLOCK and loader.num_workers):
+    if not loader.num_workers:
         return iter(loader)
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-    try:
+    with stop_signals_blocked():
         return iter(loader)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _as_it_is(batch: Any) -> Any:
@@ -79,8 +74,8 @@ def _start_worker(_: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "sigwaitinfo"):
         threading.Thread(target=_obey_only_the_parent, daemon=True).start()
-    elif _CAN_BLOCK:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+    else:
+        unblock_stop_signals()
     threading.Thread(target=_die_with_the_parent, daemon=True).start()
 
 
