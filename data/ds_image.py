@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 import foldwise as fw
 from ds_parts.image_files import read_image
-from ds_parts.targets import as_list, read_targets, target_columns
+from ds_parts.targets import read_targets, target_columns
 
 
 class CustomDataset(Dataset):
@@ -67,7 +67,7 @@ def image_folder(cfg: fw.Config, mode: str) -> Path:
     if cfg.data_folder:
         return Path(cfg.data_folder)
     table = {"val": cfg.val_df, "test": cfg.test_df}.get(mode) or cfg.train_df
-    return Path(as_list(table)[0]).parent
+    return Path(fw.as_list(table)[0]).parent
 
 
 def augmentation(cfg: fw.Config, height: int, width: int) -> v2.Compose:

@@ -6,7 +6,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 import foldwise as fw
-from ds_parts.targets import as_list, read_targets
+from ds_parts.targets import read_targets
 
 transformers = fw.import_extra("transformers", "text")
 
@@ -15,7 +15,7 @@ class CustomDataset(Dataset):
     """`aug`, if any, takes a text and returns one."""
 
     def __init__(self, df: pd.DataFrame, cfg: fw.Config, aug: Any = None, mode: str = "train") -> None:
-        columns = as_list(cfg.text_cols)
+        columns = fw.as_list(cfg.text_cols)
         if len(columns) not in (1, 2) or not set(columns) <= set(df):
             raise fw.UsageError(f"text_cols is {columns}, and must be one or two of {', '.join(df.columns[:12])}.")
         self.df = df

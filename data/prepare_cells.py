@@ -6,7 +6,7 @@ import pandas as pd
 
 import foldwise as fw
 from ds_parts.cells_h5ad import open_h5ad
-from ds_parts.targets import as_list, target_columns
+from ds_parts.targets import target_columns
 from foldwise.workflow.folds import make_folds
 
 N_FOLDS = 5
@@ -16,7 +16,7 @@ def prepare(cfg: fw.Config) -> None:
     if not cfg.h5ad:
         raise fw.UsageError(f"{cfg.train_df} does not exist. Set h5ad to the file to make it from.")
     train = read_obs(cfg.h5ad, str(cfg.id_col))
-    for column in target_columns(cfg) + as_list(cfg.group_col):
+    for column in target_columns(cfg) + fw.as_list(cfg.group_col):
         if column not in train:
             raise fw.UsageError(f"{cfg.h5ad} has no {column} in obs, only {', '.join(train.columns[1:20])}.")
     if "fold" not in train:

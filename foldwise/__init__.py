@@ -10,7 +10,7 @@ __version__ = "0.2.0.dev0"
 
 _MODULES = {
     "config.loading": ["load_config"],
-    "config.options": ["Config"],
+    "config.options": ["Config", "as_list"],
     "config.plugins": ["import_plugin"],
     "core.errors": ["UsageError", "import_extra"],
     "config.plugin_tables": ["read_table"],
@@ -46,7 +46,7 @@ __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.config.loading import load_config as load_config
-    from foldwise.config.options import Config as Config
+    from foldwise.config.options import Config as Config, as_list as as_list
     from foldwise.config.plugin_tables import read_table as read_table
     from foldwise.config.plugins import import_plugin as import_plugin
     from foldwise.core.errors import UsageError as UsageError, import_extra as import_extra

@@ -44,19 +44,10 @@ def read_targets(df: pd.DataFrame, cfg: fw.Config, mode: str) -> Targets:
     return Targets(values)
 
 
-def as_list(value: Any) -> list[Any]:
-    """A config's key may hold one name, several or None."""
-    if value is None:
-        return []
-    if isinstance(value, list | tuple):
-        return list(value)
-    return [value]
-
-
 def target_columns(cfg: fw.Config) -> list[str]:
     if not cfg.target_cols:
         raise fw.UsageError("Set target_cols to the columns to predict.")
-    return as_list(cfg.target_cols)
+    return fw.as_list(cfg.target_cols)
 
 
 def find_classes(cfg: fw.Config, given: list[Any] | None = None) -> dict[str, list[Any]]:
@@ -81,7 +72,7 @@ def training_classes(cfg: fw.Config) -> dict[str, list[Any]]:
     if not cfg.train_df:
         raise fw.UsageError("Set train_df, whose labels give the classes.")
     targets = target_columns(cfg)
-    paths = as_list(cfg.train_df)
+    paths = fw.as_list(cfg.train_df)
     table = pd.concat(fw.read_table(path, cfg.id_col, label_cols=targets) for path in paths)
     classes = {}
     for target in targets:

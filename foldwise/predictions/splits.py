@@ -16,7 +16,7 @@ from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import read_table
 from foldwise.predictions.metrics import find_metric
 
-_FOLDS_SHOWN = 12
+FOLDS_SHOWN = 12
 
 
 def read_config_table(cfg: Config, path: str | Path, text_cols: Sequence[str] = ()) -> pd.DataFrame:
@@ -185,7 +185,7 @@ def _validation_table(cfg: Config, train: pd.DataFrame | None, val: pd.DataFrame
 def _rows_to_validate_on(table: pd.DataFrame, fold: int, key: str) -> pd.DataFrame:
     rows = validation_rows(table, fold)
     if rows.empty:
-        folds = first_few(sorted(table["fold"].unique()), _FOLDS_SHOWN)
+        folds = first_few(sorted(table["fold"].unique()), FOLDS_SHOWN)
         raise UsageError(f"{key} has no rows of fold {fold}. Its folds are {folds}.")
     return rows
 

@@ -11,6 +11,7 @@ from foldwise.config.loading import derive_accumulation
 from foldwise.config.options import OPTIONS, Config
 from foldwise.config.prepare import prepare_data
 from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, UsageError, first_few
+from foldwise.predictions.splits import FOLDS_SHOWN
 from foldwise.predictions.truth import Truth
 from foldwise.store.runs import runs_in
 from foldwise.store.summary import Summary
@@ -26,7 +27,6 @@ from foldwise.workflow.readers import paths_in
 from foldwise.workflow.summary import write_summary
 
 _PASSES = 2  # a run that another process held at its turn may be free by the second
-_FOLDS_SHOWN = 12
 
 
 @dataclass
@@ -105,7 +105,7 @@ def _folds_to_train(cfg: Config, given: list[int]) -> list[int]:
     unknown = [fold for fold in given if fold != -1 and fold not in known]
     if unknown:
         raise UsageError(
-            f"There is no fold {first_few(unknown)} to validate on. The folds are {first_few(known, _FOLDS_SHOWN)}."
+            f"There is no fold {first_few(unknown)} to validate on. The folds are {first_few(known, FOLDS_SHOWN)}."
         )
     return given or known
 

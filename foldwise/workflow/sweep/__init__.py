@@ -12,6 +12,7 @@ from foldwise.config.prepare import prepare_data
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.secrets import masked
 from foldwise.predictions.direction import known_mode, metric_mode
+from foldwise.predictions.splits import FOLDS_SHOWN
 from foldwise.predictions.truth import Truth
 from foldwise.store.describe import describe
 from foldwise.store.sweep_record import SWEEP_FILE, TRIALS_FILE, SweepRecord
@@ -24,7 +25,6 @@ from foldwise.workflow.sweep.search_space import SearchSpace
 from foldwise.workflow.sweep.study import JOURNAL, SearchSettings, Study
 from foldwise.workflow.sweep.worker import IN_EVERY_TRIAL, Worker
 
-_FOLDS_SHOWN = 12
 _ENTRIES = (SWEEP_FILE, TRIALS_FILE, JOURNAL)
 
 
@@ -138,6 +138,6 @@ def _folds(cfg: Config, given: Sequence[int] | str | None) -> list[int | None]:
     if given and (cfg.train_df or cfg.val_df):
         absent = [fold for fold in folds if fold not in truth.folds]
         if absent:
-            known = first_few(truth.folds, _FOLDS_SHOWN)
+            known = first_few(truth.folds, FOLDS_SHOWN)
             raise UsageError(f"There is no fold {first_few(absent)}. The folds are {known}.")
     return folds
