@@ -27,7 +27,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/.installed
-	$(BIN)/python -c "from foldwise.core.help import options_page; print(options_page(), end='')" > docs/options.md
+	$(BIN)/python -c "from foldwise.config.help import options_page; print(options_page(), end='')" > docs/options.md
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

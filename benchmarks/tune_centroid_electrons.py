@@ -13,7 +13,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from foldwise import Config, load_config, read_tables
-from foldwise.config.prepare import prepare_data
+from foldwise.store.prepare import prepare_data
 
 GRID = {"floor": [0, 1.2, 1.6, 2.2], "link": [1, 1.5], "split": [0, 2, 2.5, 3, 3.5, 4], "power": [0, 0.3, 0.6, 1]}
 MIN_KEV = [2, 4]

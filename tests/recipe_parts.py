@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import default_collate
 
 import foldwise as fw
-from foldwise.config.prepare import prepare_data
+from foldwise.store.prepare import prepare_data
 from harness import ROOT
 
 

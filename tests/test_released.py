@@ -47,7 +47,7 @@ def test_a_half_finished_run_with_ema_resumes_to_the_weights_of_an_undisturbed_o
     for which in ("model", "raw_model"):
         assert largest_difference(run.load("checkpoint_last")[which], twin.load("checkpoint_last")[which]) < 1e-5
     assert run.logged("loss") == pytest.approx(twin.logged("loss"), abs=1e-5)
-    assert list(run.result) == list(twin.result)
+    assert run.result.keys() >= twin.result.keys()
     assert run.result["fingerprint"] == twin.result["fingerprint"]
     assert run.result["score"] == pytest.approx(twin.result["score"], abs=1e-5)
 

@@ -13,7 +13,7 @@ from foldwise.config.flags import as_type_of, parse_value, split_flags
 from foldwise.config.help import help_text
 from foldwise.config.options import OPTIONS, RUN_VALUES, Config, as_list
 from foldwise.config.plugin_tables import use_encoding_of
-from foldwise.config.prepare import use_sample
+from foldwise.config.sample import use_sample
 from foldwise.core import secrets
 from foldwise.core.console import logger, say, warn
 from foldwise.core.errors import UsageError, did_you_mean

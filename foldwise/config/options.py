@@ -53,6 +53,9 @@ class _Tables:
     fold_mode: str = option(
         "kfold", "forward trains only on the folds below this one.", choices=("kfold", "forward"), off="kfold"
     )
+    allow_leak: bool = option(
+        False, "Go on although validation rows were trained on. Every score then says so.", "execution"
+    )
     data_sample: int = option(-1, "Train on this many items, drawn once by the seed.", minimum=-1, off=-1)
     row_limit: int = option(0, "For dry runs: take only this many rows of each table or stream.", minimum=0)
 

@@ -5,7 +5,6 @@ import os
 
 import torch
 
-from foldwise.config import prepare
 from foldwise.config.loading import derive_accumulation
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
@@ -13,6 +12,7 @@ from foldwise.engine.process import device, memory
 from foldwise.engine.process.lifecycle import process
 from foldwise.engine.process.seeding import set_seed
 from foldwise.engine.step.optimizers import check_optimizer
+from foldwise.store import prepare
 
 
 def init_device(cfg: Config) -> None:

@@ -118,6 +118,7 @@ class Result:
     fingerprint: str
     started: str
     ended: str
+    leak: str | None = None  # what allow_leak let through
 
     @classmethod
     def from_json(cls, content: dict[str, Any], where: str | Path) -> "Result":

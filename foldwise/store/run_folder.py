@@ -159,6 +159,11 @@ class RunFolder:
             entry.rename(aside / entry.name)
         return aside
 
+    def moved_aside(self) -> list["RunFolder"]:
+        """What `replaced/` holds of this seed, latest first: whole runs, and earlier predictions without weights."""
+        manifests = sorted((self.path / REPLACED).glob(f"*/{self.manifest.name}"), reverse=True)
+        return [RunFolder(manifest.parent, self.seed) for manifest in manifests]
+
     def try_lock(self, wait: float = 0) -> BaseFileLock | None:
         """Hold the run until the lock is released or this process dies. None if a live process holds it."""
         self.path.mkdir(parents=True, exist_ok=True)

@@ -113,6 +113,7 @@ def _predict_again(wanted: Wanted, folder: RunFolder, plan: Plan, old: Manifest,
         for stage in ("val", "test"):
             outputs += [folder.outputs(stage), folder.predictions(stage)]
         moved_to = folder.move_aside(file for file in outputs if file.exists())
+        shutil.copyfile(folder.manifest, RunFolder(moved_to, folder.seed).manifest)
         say(f"The earlier predictions are in {moved_to}.")
 
     parts = old.parts

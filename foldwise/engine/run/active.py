@@ -45,6 +45,7 @@ class ActiveRun:
         self.folder = start.folder
         self.plan = start.plan
         self.manifest = start.manifest
+        self.leak: str | None = None  # what allow_leak lets through
         self.log = RunLog(start.folder if cfg.rank == 0 else None)
         self.writer = BackgroundWriter(after_each=self._poke_mirror)
         self._cfg = cfg
@@ -206,6 +207,7 @@ class ActiveRun:
             fingerprint=self.manifest.fingerprint,
             started=_iso_time(self.manifest.started),
             ended=_iso_time(time.time()),
+            leak=self.leak,
         )
 
     def _update_last_checkpoint(self) -> None:
@@ -243,6 +245,8 @@ def _headline(result: Result) -> str:
     words = ", ".join(f"{name} {value:.5g}" for name, value in metrics.items() if value is not None) or "no score"
     if result.in_sample:
         return f"{words} (in-sample)"
+    if result.leak:
+        return f"{words} (with a leak)"
     return words
 
 

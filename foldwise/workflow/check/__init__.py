@@ -7,8 +7,8 @@ from pathlib import Path
 
 from foldwise.config.loading import derive_accumulation
 from foldwise.config.options import Config
-from foldwise.config.prepare import prepare_data
 from foldwise.core.errors import FoldwiseError, UsageError
+from foldwise.store.prepare import prepare_data
 from foldwise.store.run_folder import RunFolder, fold_name
 from foldwise.workflow.check.audit import audit_tables
 from foldwise.workflow.check.dry_run import dry_run_overrides

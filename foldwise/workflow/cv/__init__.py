@@ -9,10 +9,10 @@ from typing import Any
 
 from foldwise.config.loading import derive_accumulation
 from foldwise.config.options import OPTIONS, Config
-from foldwise.config.prepare import prepare_data
 from foldwise.core.errors import FoldwiseError, Stopped, UploadIncomplete, UsageError, first_few
 from foldwise.predictions.splits import FOLDS_SHOWN
 from foldwise.predictions.truth import Truth
+from foldwise.store.prepare import prepare_data
 from foldwise.store.runs import runs_in
 from foldwise.store.summary import Summary
 from foldwise.workflow.compare.gaps import store_scores

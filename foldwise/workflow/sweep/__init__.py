@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from foldwise.config.options import Config, as_list
-from foldwise.config.prepare import prepare_data
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.secrets import masked
 from foldwise.predictions.direction import known_mode, metric_mode
 from foldwise.predictions.splits import FOLDS_SHOWN
 from foldwise.predictions.truth import Truth
 from foldwise.store.describe import describe
+from foldwise.store.prepare import prepare_data
 from foldwise.store.sweep_record import SWEEP_FILE, TRIALS_FILE, SweepRecord
 from foldwise.workflow.jobs.devices import make_slots
 from foldwise.workflow.jobs.overrides import fold_to_try

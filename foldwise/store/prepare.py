@@ -10,22 +10,10 @@ from filelock import FileLock
 
 from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import import_plugin
+from foldwise.config.sample import sample_folder
 from foldwise.core.console import say
 from foldwise.core.errors import UsageError
 from foldwise.core.files import access_errors
-
-
-def use_sample(cfg: Config) -> None:
-    """Point a config that names no data at its recipe's sample. Flags win over the sample's settings."""
-    sample = import_plugin(cfg, "sample_data")
-    if sample is None or any(getattr(cfg, key, None) for key in sample.DATA_KEYS):
-        cfg.sample_data = None
-        return
-    for key, value in sample.settings(_sample_folder(cfg)).items():
-        if isinstance(value, Path):
-            value = str(value)
-        if key not in cfg.config_overrides:
-            setattr(cfg, key, value)
 
 
 def prepare_data(cfg: Config) -> None:
@@ -38,7 +26,7 @@ def prepare_data(cfg: Config) -> None:
 
 def _make_sample(cfg: Config) -> None:
     sample = import_plugin(cfg, "sample_data")
-    folder = _sample_folder(cfg)
+    folder = sample_folder(cfg)
     say(f"{cfg.config_file.stem} names no data, so this uses the small sample in {folder}.")
     keys = [key for key, value in sample.settings(folder).items() if not isinstance(value, Path)]
     if keys:
@@ -61,10 +49,6 @@ def _run_prepare(cfg: Config) -> None:
         import_plugin(cfg, "prepare").prepare(cfg)
 
     _make_once(tables, make)
-
-
-def _sample_folder(cfg: Config) -> Path:
-    return Path("input") / str(cfg.sample_data)
 
 
 @access_errors()
