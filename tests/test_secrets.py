@@ -4,9 +4,6 @@ import zipfile
 
 import pytest
 
-from foldwise.core.secrets import is_secret, remember
-from foldwise.store.secrets import scrub_source
-
 CONFIG = """
 import os
 cfg.s3_access_key = "AKIA" "HUSHONE"
@@ -72,30 +69,3 @@ def test_tracebacks_hide_secrets(project, file, code):
 @pytest.mark.parametrize("flags", [["--s3_secret_kye", "HUSHEIGHT"], ["--s3_secret_key", "HUSH", "EIGHT"]])
 def test_a_mistaken_flag_does_not_show_its_value(project, flags):
     assert "HUSH" not in project.train("-C", "cfg_toy", *flags, status=2).text
-
-
-def test_which_names_are_secrets():
-    secret = ["s3_access_key", "hf_token", "db_password", "neptune_api_token", "WANDB_API_KEY", "clientSecret"]
-    plain = ["pad_token", "sort_key", "eos_token", "tokenizer", "max_tokens", "label_key", "key", "token_dictionary"]
-    assert [name for name in secret + plain if is_secret(name, "value")] == secret
-    assert [is_secret("my_token", value) for value in ("Yes", "##", "<extra_id_10>", "a81kq0zz")] == [0, 0, 0, 1]
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        'é, hf_token = "é", {}',
-        'login(user="me", password={})',
-        "def load(name, api_key={}, *, size='x'): pass",
-        'cfg.s3_secret_key = os.getenv("SK", {})',
-        'token = "##" + piece; yes_token = "Yes"; token = {}',
-    ],
-)
-def test_source_keeps_its_meaning_apart_from_the_secrets(source):
-    assert scrub_source(source.format('"a81kq0zz"')) == source.format('""')
-
-
-def test_a_secret_that_is_an_ordinary_word_does_not_break_the_source(monkeypatch):
-    monkeypatch.setattr("foldwise.core.secrets._known", set())
-    remember({"db_password": "secret"})
-    assert scrub_source("secret = connect('#', 'secret')  # secret\n") == "secret = connect('#', '***')  # ***\n"

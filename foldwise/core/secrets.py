@@ -1,118 +1,154 @@
-"""Recognise keys, tokens and passwords, and keep them out of everything that is shown or saved."""
+"""Keep keys, tokens and passwords out of everything that is shown or saved."""
 
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, TextIO
+
+from foldwise.core.secret_names import (
+    Suspicion,
+    is_ordinary,
+    is_secret_name as is_secret_name,
+    suspicion_of,
+    suspicion_of_key,
+)
+from foldwise.core.secret_spans import Span, is_in_a_path, replaced, secret_spans
 
 MASK = "***"
 # A shorter secret, such as "test", is hidden only beside its name: elsewhere it is likely an ordinary word.
 SHORTEST_HIDDEN_ANYWHERE = 6
 
-_SECRET_NAME = re.compile(
-    r"(^|_)(secrets?|password|passwd|pwd|passphrase|credentials?|apikey|authorization|access_key_id"
-    r"|(api|access|secret|private|account|license|auth|aws|s3|kaggle|wandb|openai|anthropic|hf|comet)_?key"
-    r"|(api|access|secret|auth|session|refresh|bearer|hf|hub|huggingface|github|gh|gitlab|kaggle|wandb|neptune|slack"
-    r"|telegram|bot)_token)$"
-)
-# Any other "token" is more likely a piece of text, unless it looks like a credential.
-_CREDENTIAL = re.compile(r"(?=.*\d)[\w.:/+=-]{8,}|[\w.:/+=-]{20,}", re.ASCII)
-_URL_PASSWORD = re.compile(r"(://[^/\s:@'\"]*:)([^/\s'\"{}]+)(?=@)")
-_QUOTED_BESIDE_NAME = re.compile(r"""\b([\w-]+)(["']?\]?\s*[:=]\s*)(["'])((?:(?!\3).)+)\3""")
-_BESIDE_FLAG = re.compile(r"(--[\w-]+)([ =])([^\s-]\S*)")
 _DEEPEST_NESTING_SEARCHED = 5
 _MOST_ITEMS_SEARCHED = 100
 
 _known: set[str] = set()
 
 
-def is_secret_name(name: str) -> bool:
-    """Whether a value under this name may be a secret."""
-    name = _snake_case(name)
-    return bool(_SECRET_NAME.search(name)) or name.rpartition("_")[2] == "token"
+def remember(value: object, name: str = "") -> None:
+    """Note the secrets in a value and in its dicts and lists, so that they are hidden wherever they turn up."""
+    _remember(value, name, suspicion_of(name), depth=0)
 
 
-def is_secret(name: str, value: object) -> bool:
-    if not isinstance(value, str) or not value or not is_secret_name(name):
-        return False
-    if re.fullmatch(r"<.*>|\[.*\]", value):  # a placeholder, or a tokenizer's special token
-        return False
-    return bool(_SECRET_NAME.search(_snake_case(name)) or _CREDENTIAL.fullmatch(value))
-
-
-def _snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
-
-
-def remember(value: object, name: str = "", depth: int = 0) -> None:
-    """Note the secrets in a value and in its dicts and lists, so that `scrub` hides them wherever they turn up."""
+def _remember(value: object, name: str, suspicion: Suspicion, depth: int) -> None:
+    if isinstance(value, SimpleNamespace):
+        value = vars(value)
+    if is_pin(name, value):
+        value = str(value)
     if isinstance(value, str):
-        _remember_text(value, name)
+        for start, end in secret_spans(value, suspicion):
+            if end - start >= SHORTEST_HIDDEN_ANYWHERE:
+                _known.add(value[start:end])
     elif depth >= _DEEPEST_NESTING_SEARCHED:
         return
-    elif isinstance(value, SimpleNamespace):
-        remember(vars(value), name, depth)
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            remember(item, str(key), depth + 1)
+            _remember(item, str(key), suspicion_of_key(str(key), name, suspicion), depth + 1)
     elif isinstance(value, list | tuple):
-        for item in value[:_MOST_ITEMS_SEARCHED]:
-            remember(item, name, depth + 1)
-
-
-def _remember_text(text: str, name: str) -> None:
-    found = [match[2] for match in _URL_PASSWORD.finditer(text)]
-    if is_secret(name, text):
-        found = [text]
-    _known.update(secret for secret in found if len(secret) >= SHORTEST_HIDDEN_ANYWHERE)
+        for item, of_item in _items(value[:_MOST_ITEMS_SEARCHED], suspicion):
+            _remember(item, name, of_item, depth + 1)
 
 
 def remember_environment() -> None:
-    remember({name: value for name, value in os.environ.items() if name not in ("PWD", "OLDPWD")})
+    remember(dict(os.environ))
+
+
+def known_spans(text: str, words_too: bool = False) -> Iterator[Span]:
+    """Where remembered secrets stand, but for in a path. A password that is a word may be there as that word."""
+    for secret in tuple(_known):  # another thread may add one
+        if secret not in text:
+            continue
+        pattern = re.escape(secret)
+        if is_ordinary(secret):
+            if not words_too:
+                continue
+            pattern = rf"(?<![\w-]){pattern}(?![\w-])"
+        for found in re.finditer(pattern, text):
+            if not is_in_a_path(text, found.span()):
+                yield found.span()
 
 
 def scrub(text: str) -> str:
-    """Hide known secrets, passwords in URLs, and whatever stands as the value of a secret's name."""
-    text = scrub_values(text)
-    text = _QUOTED_BESIDE_NAME.sub(_hide_quoted, text)
-    return _BESIDE_FLAG.sub(_hide_after_flag, text)
-
-
-def scrub_values(text: str) -> str:
-    """Hide only known secrets and passwords in URLs."""
-    for secret in sorted(_known, key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    if "://" in text:
-        text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
-    return text
-
-
-def _hide_quoted(found: re.Match[str]) -> str:
-    name, between, quote, value = found.groups()
-    if is_secret(name, value):
-        return f"{name}{between}{quote}{MASK}{quote}"
-    return found[0]
-
-
-def _hide_after_flag(found: re.Match[str]) -> str:
-    flag, between, value = found.groups()
-    if is_secret(flag, value):
-        return f"{flag}{between}{MASK}"
-    return found[0]
+    """Text for people to read, with its secrets hidden."""
+    return replaced(text, [*secret_spans(text), *known_spans(text, words_too=True)], MASK)
 
 
 def masked(value: Any, name: str = "") -> Any:
-    """A copy of plain data with its secrets hidden."""
-    if is_secret(name, value):
+    """A copy of plain data with its secrets hidden. Settings are read back from it, so paths and words stay whole."""
+
+    def mask(text: str, suspicion: Suspicion) -> str:
+        return replaced(text, [*secret_spans(text, suspicion), *known_spans(text)], MASK)
+
+    if is_pin(name, value):
         return MASK
+    return _with_texts(mask, value, name, suspicion_of(name))
+
+
+def blanked(value: Any, name: str = "") -> Any:
+    """Plain data as it counts for a run's identity: the same whatever its secrets are, and whether they are set.
+
+    It depends on nothing that was remembered, and so not on the environment.
+    """
+
+    def blank(text: str, suspicion: Suspicion) -> str:
+        return replaced(text, secret_spans(text, suspicion), "")
+
+    gives_access = suspicion_of(name) is Suspicion.ALWAYS and not name.lower().endswith(("secret", "secrets"))
+    if is_pin(name, value) or (gives_access and isinstance(value, str)):  # also a placeholder, or the key's file
+        return ""
+    return _without_unset(_with_texts(blank, value, name, suspicion_of(name)), is_secret_name(name))
+
+
+def is_pin(name: str, value: object) -> bool:
+    """Whether it is a password of digits that was typed, or parsed from a flag, as a number."""
+    return type(value) is int and value >= 1000 and name.lower().endswith(("password", "passwd"))
+
+
+def _with_texts(change: Callable[[str, Suspicion], str], value: Any, name: str, suspicion: Suspicion) -> Any:
     if isinstance(value, str):
-        return scrub(value)
-    if isinstance(value, Mapping):
-        return {key: masked(item, str(key)) for key, item in value.items()}
+        return change(value, suspicion)
     if isinstance(value, list | tuple):
-        return [masked(item, name) for item in value]
+        return [_with_texts(change, item, name, of_item) for item, of_item in _items(value, suspicion)]
+    if not isinstance(value, Mapping):
+        return value
+    copy = {}
+    for key, item in value.items():
+        of_item = suspicion_of_key(str(key), name, suspicion)
+        new_key = change(key, Suspicion.NONE) if isinstance(key, str) else key
+        if is_pin(str(key), item) and not name:
+            item = str(item)
+        copy[new_key] = _with_texts(change, item, str(key), of_item)
+    return copy
+
+
+def _items(values: list | tuple, suspicion: Suspicion) -> Iterator[tuple[Any, Suspicion]]:
+    """Each with its suspicion: in a command's arguments, a flag names the item after it."""
+    flag = Suspicion.NONE
+    for item in values:
+        is_flag = isinstance(item, str) and item.startswith("--")
+        if is_flag:
+            yield item, suspicion
+            flag = suspicion_of(item)
+        else:
+            yield item, max(suspicion, flag)
+            flag = Suspicion.NONE
+
+
+def _without_unset(value: Any, under_a_secret_name: bool) -> Any:
+    """A secret that is None or blank is "", and so is a collection of nothing else."""
+    if isinstance(value, dict):
+        value = {
+            key: _without_unset(item, under_a_secret_name or is_secret_name(str(key))) for key, item in value.items()
+        }
+        if under_a_secret_name:
+            value = {key: item for key, item in value.items() if item != ""}
+    elif isinstance(value, list):
+        value = [_without_unset(item, under_a_secret_name) for item in value]
+        if under_a_secret_name:
+            value = [item for item in value if item != ""]
+    if under_a_secret_name and value in (None, [], {}):
+        return ""
     return value
 
 

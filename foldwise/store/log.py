@@ -246,7 +246,10 @@ def _plain(key: str, value: Any) -> Any:
         return None
     if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
         return _plain(key, value.item())
-    return masked(describe(value), key.rpartition("/")[2])
+    plain = masked(describe(value), key.rpartition("/")[2])
+    if isinstance(plain, str):  # a note may quote a password that is a word, which `masked` leaves
+        return scrub(plain)
+    return plain
 
 
 def _last_line_end(file: BinaryIO, size: int) -> int:

@@ -1,83 +1,102 @@
 """Blank the secrets in Python source, before it is saved or goes into a fingerprint."""
 
 import ast
+import functools
+import io
 import re
-from typing import Any
+import tokenize
+import warnings
+from collections.abc import Iterator
 
-from foldwise.core.secrets import is_secret, scrub, scrub_values
+from foldwise.core.secret_names import Suspicion, looks_random
+from foldwise.core.secret_spans import Span, is_in_a_path, replaced, secret_spans
+from foldwise.core.secrets import MASK, known_spans
+from foldwise.store.secret_literals import Finder, Literals
+from foldwise.store.secret_uses import Guards
 
-_STRING_OR_COMMENT = re.compile(r"#[^\n]*|(\"\"\"|'''|\"|')(?:\\.|(?!\1)[^\\])*\1", re.DOTALL)
+_SPEAKS_OF_A_SECRET = re.compile(r"(?<![a-z])(key|token|secret|password|credential|login|wandb)s?(?![a-z])", re.I)
+_LONG_WORD = re.compile(r"(?<![\w/.+-])[\w/+-]{16,}=*")
+
+
+@functools.lru_cache(maxsize=256)
+def blank_secrets(source: str) -> str:
+    """Source that still loads, with the secrets cut out of its strings and comments. It depends on the text alone."""
+    return _without_secrets(source, secret_spans)
 
 
 def scrub_source(source: str) -> str:
-    """Python source that still runs, with no secret in its strings or comments."""
+    """As `blank_secrets`, and also without the secrets that are only known from the config or the environment."""
 
-    def hide(found: re.Match[str]) -> str:
-        is_comment = found[0].startswith("#")
-        if is_comment:
-            return scrub(found[0])
-        return scrub_values(found[0])
+    def find(text: str, suspicion: Suspicion) -> list[Span]:
+        return [*secret_spans(text, suspicion), *known_spans(text)]
 
-    return _STRING_OR_COMMENT.sub(hide, blank_secrets(source))
+    return _without_secrets(source, find)
 
 
-def blank_secrets(source: str) -> str:
-    """Empty the strings that are given to a secret's name. A blank key means "use the environment's"."""
+def _without_secrets(source: str, find: Finder) -> str:
     try:
-        tree = ast.parse(source)
-    except SyntaxError:
-        return scrub(source)
-    spans = set()
-    for name, value in _named_values(tree):
-        for literal in _literals(value):
-            if is_secret(name, literal.value):
-                last_line = literal.end_lineno or literal.lineno
-                spans.add((literal.lineno - 1, literal.col_offset, last_line - 1, literal.end_col_offset))
+        with warnings.catch_warnings(action="ignore"):  # importing the file tells of its invalid escapes
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return replaced(source, find(source, Suspicion.NONE), MASK)
+
+    blanked = Literals(tree).blank(find)
+    guards = Guards(tree, blanked)
+    guards.visit(tree)
+    source = _rewritten(source, list(_outermost(tree, blanked | guards.added)))
+    return _with_masked_comments(source, find)
+
+
+def _outermost(tree: ast.AST, changed: set[ast.AST]) -> Iterator[tuple[ast.expr, str]]:
+    """The expressions to write anew, with their code. An f-string goes whole: in 3.11 its parts have no position."""
+    waiting = [tree]
+    while waiting:
+        parent = waiting.pop()
+        for node in ast.iter_child_nodes(parent):
+            in_f_string = isinstance(node, ast.JoinedStr) and not changed.isdisjoint(ast.walk(node))
+            if isinstance(node, ast.expr) and (node in changed or in_f_string):
+                yield node, _code(node, parent)
+            else:
+                waiting.append(node)
+
+
+def _code(node: ast.expr, parent: ast.AST) -> str:
+    code = ast.unparse(node)
+    if code == "''":
+        return '""'
+    stands_alone = isinstance(parent, ast.Expr | ast.Assign | ast.keyword)
+    if isinstance(node, ast.IfExp | ast.BoolOp) and not stands_alone:
+        return f"({code})"
+    return code
+
+
+def _rewritten(source: str, edits: list[tuple[ast.expr, str]]) -> str:
     lines = source.encode().splitlines(keepends=True)  # the offsets count bytes
-    for first, start, last, end in sorted(spans, reverse=True):
-        lines[first : last + 1] = [lines[first][:start] + b'""' + lines[last][end:]]
+    edits.sort(key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True)
+    for node, code in edits:
+        first = node.lineno - 1
+        last = (node.end_lineno or node.lineno) - 1
+        lines[first : last + 1] = [lines[first][: node.col_offset] + code.encode() + lines[last][node.end_col_offset :]]
     return b"".join(lines).decode()
 
 
-def _named_values(tree: ast.AST) -> list[tuple[str, ast.expr]]:
-    pairs: list[tuple[Any, Any]] = []
-    for node in ast.walk(tree):
-        match node:
-            case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
-                pairs += zip(names, values, strict=False)
-            case ast.Assign(targets=targets, value=value):
-                pairs += [(target, value) for target in targets]
-            case ast.AnnAssign(target=target, value=value) | ast.keyword(arg=target, value=value):
-                pairs.append((target, value))
-            case ast.Dict(keys=keys, values=values):
-                pairs += zip(keys, values, strict=True)
-            case ast.arguments():
-                pairs += zip(reversed([*node.posonlyargs, *node.args]), reversed(node.defaults), strict=False)
-                pairs += zip(node.kwonlyargs, node.kw_defaults, strict=True)
-            case ast.Call(args=[*_, ast.Constant() as name, value]):  # setattr, environ.get, setdefault
-                pairs.append((name, value))
-    return [(_name(target), value) for target, value in pairs if value is not None]
+def _with_masked_comments(source: str, find: Finder) -> str:
+    lines = io.StringIO(source, newline="").readlines()
+    for token in tokenize.generate_tokens(io.StringIO(source, newline=None).readline):
+        if token.type != tokenize.COMMENT:
+            continue
+        row, start = token.start
+        line = lines[row - 1]
+        spans = find(token.string, Suspicion.NONE)
+        nearby = "".join(lines[max(row - 2, 0) : row])
+        if _SPEAKS_OF_A_SECRET.search(nearby):
+            spans += _random_words(token.string)
+        lines[row - 1] = line[:start] + replaced(token.string, spans, MASK) + line[token.end[1] :]
+    return "".join(lines)
 
 
-def _name(target: Any) -> str:
-    match target:
-        case (
-            ast.Name(id=name) | ast.Attribute(attr=name) | ast.arg(arg=name) | ast.Constant(value=str(name)) | str(name)
-        ):
-            return name
-        case ast.Subscript(slice=key):
-            return _name(key)
-    return ""
-
-
-def _literals(value: ast.expr) -> list[ast.Constant]:
-    match value:
-        case ast.Constant():
-            return [value]
-        case ast.BinOp(left=one, right=other) | ast.IfExp(body=one, orelse=other):
-            return _literals(one) + _literals(other)
-        case ast.Call(func=function, args=[_, fallback]) if _name(function) in ("get", "getenv"):
-            return _literals(fallback)
-        case ast.BoolOp(values=parts) | ast.List(elts=parts) | ast.Tuple(elts=parts):
-            return [literal for part in parts for literal in _literals(part)]
-    return []
+def _random_words(comment: str) -> Iterator[Span]:
+    """People keep a spare key in a comment, and nothing runs a comment."""
+    for found in _LONG_WORD.finditer(comment):
+        if looks_random(found[0]) and not found[0].startswith("/") and not is_in_a_path(comment, found.span()):
+            yield found.span()

@@ -1,0 +1,152 @@
+"""Where in a piece of text the secrets are: tokens of known formats, parts of URLs, and values beside their names."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from foldwise.core.secret_names import (
+    Suspicion,
+    is_ordinary,
+    is_secret_under,
+    looks_random,
+    suspicion_of,
+    suspicion_of_key,
+)
+
+Span = tuple[int, int]
+
+# Prefixes as in the rules of gitleaks, with looser lengths. Kaggle, W&B, Neptune, Groq and Discord are not in those.
+_FORMATS = (
+    r"(?:hf|api_org)_(?=\w*[A-Z])[A-Za-z\d]{30,}",  # Hugging Face
+    r"KGAT_[A-Za-z\d]{20,}",  # Kaggle
+    r"wandb_v1_\w{30,}",
+    r"eyJhcGlfYWRkcmVzcyI6[A-Za-z\d+/]{20,}=*",  # Neptune: {"api_address": in base64
+    r"gh[pousr]_[A-Za-z\d]{30,}",
+    r"github_pat_\w{50,}",
+    r"glpat-[\w-]{20,}",
+    r"A[KS]IA(?=[A-Z]*\d)[A-Z\d]{16}",  # AWS. Without a digit it may be a peptide
+    r"AIza[\w-]{35}",  # Google
+    r"sk-(?:ant|proj|svcacct|admin|or)-[\w-]{30,}",  # Anthropic, OpenAI, OpenRouter
+    r"sk-[A-Za-z\d]{32,}",
+    r"gsk_[A-Za-z\d]{40,}",  # Groq
+    r"xox[abeprs]-\d[A-Za-z\d-]{20,}",  # Slack
+    r"dapi[a-f\d]{32}",  # Databricks
+    r"pypi-AgE[\w-]{50,}",
+    r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}",  # a JSON web token
+)
+_TOKENS = (
+    re.compile(rf"(?<![A-Za-z\d_])({'|'.join(_FORMATS)})(?![A-Za-z\d_])", re.ASCII),
+    re.compile(r"(?<!\d)(\d{8,10}:AA[\w-]{33})", re.ASCII),  # Telegram
+    re.compile(
+        r"(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})"
+    ),
+    re.compile(r"(-----BEGIN[ A-Z]*PRIVATE KEY-----[\w\s+/=\\:,-]*?-----END[ A-Z]*PRIVATE KEY-----)"),
+)
+
+_URL_USER = re.compile(r"(https?)?://([^/\s:@'\"]*)(?::([^/\s'\"]*))?@")
+_URL_QUERY = re.compile(r"[?&]([\w-]{1,64})=([^\s&#'\"]+)")
+_SIGNS_A_URL = re.compile(r"token|auth|sig|(x-\w+-)?signature", re.IGNORECASE)
+
+_NAME = r"(?<![\w-])(?P<name>[\w-]{1,64})"
+_IS = r"""["']?\]?(?:: ?str)?[ \t]*[:=][ \t]*"""
+_QUOTED = r"""(?P<quote>["'])(?P<value>(?:(?!(?P=quote)).){1,4096})(?P=quote)"""
+_BARE = r"""(?P<value>[^\s"'=(\[{-][^\s"',;&)]*)"""
+# How a value may follow its name, and the most that this proves: `password: required` is only prose.
+_BESIDE_A_NAME = (
+    (re.compile(_NAME + _IS + _QUOTED), Suspicion.ALWAYS),
+    (re.compile(rf"{_NAME}=(?={_BARE})"), Suspicion.ALWAYS),
+    (re.compile(rf"(?<![\w-])(?P<name>--[\w-]{{1,64}}) {_QUOTED}"), Suspicion.ALWAYS),
+    (
+        re.compile(rf"(?<![\w-])(?P<name>--[\w-]{{1,64}}) (?!(?:to|and|or|is|in|if|for|with)\b){_BARE}"),
+        Suspicion.ALWAYS,
+    ),
+    (re.compile(rf"""{_NAME}["'], ?(?={_QUOTED})"""), Suspicion.IF_NO_WORD),
+    (re.compile(rf"{_NAME}(?:: | = | is )(?={_BARE})"), Suspicion.IF_NO_WORD),
+)
+_COLLECTION = re.compile(rf"{_NAME}{_IS}[\[{{(](?=(?P<items>[^\]}})\n]{{1,4096}}))")
+_ITEM = re.compile(rf"""(?:["'](?P<name>[^"']*)["']: ?)?{_QUOTED}""")
+_AFTER_A_WORD = re.compile(rf"""(?:\b[Ll]ogin(?: --\w+)?[ (]|\bBearer | (?:-u|--user) [\w.@-]+:)["']?{_BARE}""")
+_SCHEME = re.compile(r"(?:Bearer|Basic|Token)(?: |$)", re.IGNORECASE)
+_HINT = re.compile(r"key|token|secret|pass|pw|cred|auth|login|bearer|curl|api|_pat|wandb", re.IGNORECASE)
+_CODE = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*[(\[].*|(cfg|self|os|args)\.\w+")
+_LONGEST_PATH = 1000
+
+
+def secret_spans(text: str, suspicion: Suspicion = Suspicion.NONE) -> list[Span]:
+    """In order. `suspicion` is that of the name under which the whole text stands."""
+    whole = _whole(text, 0, suspicion)
+    if whole:
+        return whole
+    spans = [*_tokens(text), *_in_urls(text)]
+    if _HINT.search(text):
+        spans += _beside_names(text)
+    return sorted(spans)
+
+
+def replaced(text: str, spans: Iterable[Span], replacement: str) -> str:
+    pieces = []
+    done = 0
+    for start, end in sorted(spans):
+        if start >= done:
+            pieces += [text[done:start], replacement]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
+
+
+def is_in_a_path(text: str, span: Span) -> bool:
+    """Whether the span is part of a file's path or name. A URL is none."""
+    start, end = span
+    before = re.split(r"[^\w./\\~:@-]", text[max(start - _LONGEST_PATH, 0) : start])[-1]
+    if "://" in before and not before.startswith(("s3:", "gs:", "file:")):
+        return False
+    in_a_folder = re.search(r"[/\\][\w.-]*$", before)
+    leads_on = re.match(r"[\w.-]*(/|\\\w|\.[a-z]\w{1,6}\b)", text[end : end + _LONGEST_PATH])
+    return bool(in_a_folder or leads_on)
+
+
+def _whole(value: str, start: int, suspicion: Suspicion) -> list[Span]:
+    """The span of a value that is a secret as a whole, less the scheme of an Authorization header."""
+    if not suspicion:
+        return []
+    scheme = _SCHEME.match(value)
+    skipped = scheme.end() if scheme else 0
+    if is_secret_under(suspicion, value[skipped:]):
+        return [(start + skipped, start + len(value))]
+    return []
+
+
+def _tokens(text: str) -> Iterator[Span]:
+    for pattern in _TOKENS:
+        for found in pattern.finditer(text):
+            yield found.span(1)
+
+
+def _in_urls(text: str) -> Iterator[Span]:
+    for found in _URL_QUERY.finditer(text):
+        name, value = found.groups()
+        suspicion = Suspicion.ALWAYS if _SIGNS_A_URL.fullmatch(name) else suspicion_of(name)
+        yield from _whole(value, found.start(2), suspicion)
+    for found in _URL_USER.finditer(text):
+        is_web, user, password = found.groups()
+        stands_alone = is_web and not password and not is_ordinary(user)
+        if stands_alone or looks_random(user):
+            yield from _whole(user, found.start(2), Suspicion.ALWAYS)
+        if password:
+            yield from _whole(password, found.start(3), Suspicion.ALWAYS)
+
+
+def _beside_names(text: str) -> Iterator[Span]:
+    for pattern, at_most in _BESIDE_A_NAME:
+        for found in pattern.finditer(text):
+            suspicion = min(suspicion_of_key(found["name"]), at_most)
+            if suspicion and not _CODE.fullmatch(found["value"]):
+                yield from _whole(found["value"], found.start("value"), suspicion)
+    for found in _COLLECTION.finditer(text):
+        inherited = suspicion_of(found["name"])
+        if not inherited:
+            continue
+        for item in _ITEM.finditer(text, *found.span("items")):
+            suspicion = suspicion_of_key(item["name"] or "", found["name"], inherited)
+            yield from _whole(item["value"], item.start("value"), suspicion)
+    for found in _AFTER_A_WORD.finditer(text):
+        if "=" not in found["value"].rstrip("="):
+            yield from _whole(found["value"], found.start("value"), Suspicion.IF_NO_WORD)
