@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from foldwise.core.files import sha256
+
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from harness import Project
 from staged import stage
@@ -43,6 +45,7 @@ def lay_out(experiments: int, rows: int) -> None:
         error = random.uniform(1, 1.2) * random.normal(size=rows)
         train.assign(y=train.y + error).to_csv(copy / "oof.csv", index=False)
         summary = json.loads((copy / "cv.json").read_text()) | {"score": np.sqrt(np.mean(error**2))}
+        summary["made_from"]["oof"] = sha256(copy / "oof.csv")
         (copy / "cv.json").write_text(json.dumps(summary))
         for file in copy.glob("fold*/run_seed0.json"):
             file.write_text(file.read_text().replace('"lr": 0.05', f'"lr": {number / 1000}'))

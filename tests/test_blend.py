@@ -316,7 +316,3 @@ def test_bad_input_is_named_and_an_earlier_blend_stays(three, capsys):
         assert main(["blend", "-o", "out", "output/a", *words.split()]) == 2, words
         assert cause in capsys.readouterr().err, words
     assert snapshot(".") == before
-
-    member("a", values[:, 0], lr=0.1)
-    with pytest.raises(UsageError, match="replaced or removed"):
-        Blend.load("out").experiments()

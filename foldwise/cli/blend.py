@@ -83,6 +83,11 @@ def _print_notes(made: "Blend") -> None:
         print(f"Thresholds of {target}: {cuts or 'one for each class'}")
     if made.held_out_score is None:
         print("A held-out score needs at least two folds.")
+    for name, member in made.members.items():
+        if member.leak and name in made.used:
+            print(f"The blend's scores have a leak, which allow_leak let through in {name}: {member.leak}")
+        elif member.leak:
+            print(f"{name} got no weight. Its score has a leak, which allow_leak let through: {member.leak}")
     if made.partial:
         print(f"The OOF is partial: its {made.rows:,} rows are not all of the table's.")
     written = [name for name in ("oof.csv", "blend.json", "submission.csv") if (made.path / name).exists()]

@@ -39,6 +39,10 @@ def run(args: argparse.Namespace) -> None:
     paragraphs = [_ranking_text(rows) for rows in comparison.rankings]
     if comparison.blends:
         paragraphs.append("\n".join(_blend_text(blend) for blend in comparison.blends))
+    leaks = [f"{row.name} has a leak: {row.leak}" for row in comparison.rows if row.leak]
+    leaks += [f"blend {blend.path} has a leak: {blend.leak}" for blend in comparison.blends if blend.leak]
+    if leaks:
+        paragraphs.append("\n".join(leaks))
     print("\n\n".join(paragraphs), flush=True)
     for warning in comparison.warnings:
         print(f"warning: {warning}", file=sys.stderr)
@@ -57,6 +61,8 @@ def _blend_text(blend: "Blend") -> str:
     score = f"{blend.metric or 'score'} {score_text(blend.score)}"
     if blend.partial:
         score += " (partial)"
+    if blend.leak:
+        score += " (leak)"
     return f"blend {blend.path}: {score}, held out {score_text(blend.held_out_score)}, of {first_few(blend.used)}"
 
 
@@ -76,13 +82,16 @@ def _cells(row: "Row", leader: "Row") -> dict[str, str]:
     runs = f"{row.folds} x {row.seeds}"
     if row.partial:
         runs += " partial"
+    score = score_text(row.score)
+    if row.leak:
+        score += " (leak)"
     interval = ""
     if row.low is not None:
         interval = f"{row.low:+.3g} to {row.high:+.3g}"
     return {
         "#": str(row.rank),
         "experiment": row.name,
-        leader.metric: score_text(row.score),
+        leader.metric: score,
         "fold std": _number_text(row.fold_std, ".2g"),
         "seed std": _number_text(row.seed_std, ".2g"),
         "folds x seeds": runs,

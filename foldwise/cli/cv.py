@@ -64,6 +64,10 @@ def _print_summary(summary: "Summary", folder: Path) -> None:
     print(f"\n{summary.metric or 'score'} {score_text(summary.score)}, {method}")
     _print_scores_by("fold", summary.folds, summary.fold_std)
     _print_scores_by("seed", summary.seeds, summary.seed_std)
+    if summary.no_score:
+        print(f"There is no score: {summary.no_score}")
+    if summary.leak:
+        print(f"This score has a leak, which allow_leak let through: {summary.leak}")
     if summary.partial:
         print(f"The OOF is partial. It lacks {first_few(_missing(summary), _MISSING_SHOWN)}.")
     written = [name for name in ("oof.csv", "cv.json", "submission.csv") if (folder / name).exists()]

@@ -17,6 +17,16 @@ class MissingRun:
     seed: int
 
 
+@dataclass(frozen=True)
+class MadeFrom:
+    """What a summary rests on, beside its runs. It is stale once one of these is another."""
+
+    tables: list[str] | None  # checksums of the files with the true targets
+    results: str  # a digest of the runs' results
+    settings: str  # the stamp of the run whose metric scored it, and whose config made the submission
+    oof: str | None = None  # the checksum of oof.csv
+
+
 @dataclass(kw_only=True)
 class Summary:
     """An experiment's scores. A number that is not finite is None."""
@@ -26,6 +36,8 @@ class Summary:
     mode: str
     score: float | None
     pooled: bool = False  # the score is the whole OOF's, and not the mean of the runs'
+    no_score: str | None = None  # why the runs' own scores cannot stand for it
+    leak: str | None = None  # what allow_leak let through
     metrics: dict[str, float | None] = field(default_factory=dict)
     folds: dict[str, float | None]
     seeds: dict[str, float | None]  # those that every fold has
@@ -35,12 +47,14 @@ class Summary:
     missing_runs: list[MissingRun] = field(default_factory=list)
     ids: str | None = None  # a digest of the OOF's ids, in whatever order
     split: str | None = None  # and one of its ids with their folds
+    labels: str | None = None  # and one of its ids with their true targets
     fold_std: float | None = None
     seed_std: float | None = None
     partial: bool = False
     fingerprint: str
     identity: str
     runs: list[dict[str, Any]]  # each one's `StoredRun.record`
+    made_from: MadeFrom | None = None  # format 1 has none
 
     def to_json(self) -> dict[str, Any]:
         content = {"format": FORMAT, **asdict(self)}
@@ -54,6 +68,8 @@ def read_summary(experiment: Path) -> Summary | None:
     file = experiment / SUMMARY
     try:
         values = fields_of(Summary, read_stored(file), file)
+        if values.get("made_from") is not None:
+            values["made_from"] = MadeFrom(**fields_of(MadeFrom, values["made_from"], file))
         missing_runs = values.pop("missing_runs", [])
         return Summary(**values, missing_runs=[MissingRun(**fields_of(MissingRun, run, file)) for run in missing_runs])
     except (FileNotFoundError, UsageError):

@@ -17,13 +17,15 @@ from foldwise.core.errors import FoldwiseError, UsageError
 from foldwise.core.files import PARTIAL, disk_errors, write_json
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.run_folder import RunFolder
+from foldwise.store.summary import SUMMARY
+from foldwise.workflow import confinement
 from foldwise.workflow.blend.record import SOURCE, Blend
+from foldwise.workflow.copying import copy_folder, copy_settings
 from foldwise.workflow.experiments import Experiment
-from foldwise.workflow.jobs.project import ProjectSpec
 from foldwise.workflow.jobs.scratch import cleanup_pipe, private_folder, removed_if_killed
 from foldwise.workflow.overwriting import checked_output
 from foldwise.workflow.predict import load_members
-from foldwise.workflow.predict.runs import final_checkpoint
+from foldwise.workflow.predict.scored import require_weights, scored_checkpoint
 from foldwise.workflow.readers import PathLike
 
 # All that a bundle consists of.
@@ -34,7 +36,6 @@ _SCRIPT = "predict.py"
 _ENTRIES = (_ABOUT, _LIB, _RUN, _SCRIPT)
 
 _PACKAGE = Path(__file__).parents[1]
-_WITHOUT_CACHES = shutil.ignore_patterns("__pycache__")
 _MODEL_CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")
 _TRIAL_ROWS = 8
 _SCRIPT_TEXT = '''"""Predict with the runs in this folder. It needs no network, and foldwise need not be installed.
@@ -60,6 +61,22 @@ if __name__ == "__main__":
 
     sys.exit(main(["predict", str(HERE / "run"), *sys.argv[1:]]))
 '''
+_CONFINED_TEXT = """import pathlib
+import runpy
+
+runpy.run_path({confinement!r})["confine"]({folders!r})
+exec(compile(pathlib.Path({original!r}).read_bytes(), {original!r}, "exec"))
+"""
+_LOAD_BLEND_TEXT = """import sys
+
+sys.dont_write_bytecode = True
+sys.path.insert(0, sys.argv[1])
+
+from foldwise.predictions.submission import own_to_submission
+from foldwise.workflow.blend.record import Blend
+
+own_to_submission(Blend.load(sys.argv[2]).config("test"))
+"""
 
 
 @dataclass
@@ -84,13 +101,15 @@ class _Member:
 def bundle(run: PathLike, out: PathLike, trial: bool = True, *, table_encoding: str | None = None) -> Bundle:
     """Write the bundle of an experiment or a blend. It replaces an earlier one in `out`, and no other file.
 
-    With `trial`, a run of each member then predicts a few rows offline, with empty model caches.
+    With `trial`, a run of each member then predicts a few rows offline, with empty model caches and only the
+    bundled code.
     `table_encoding` is that of the tables which the trial reads, if they are not UTF-8.
     """
     blend, experiments = load_members(run, table_encoding)
     folders = [experiment.path for experiment in experiments.values()]
     out = checked_output(out, entries=_ENTRIES, inputs=[("a member", path) for path in folders], experiments=folders)
     _require_replaceable(out, Path(run))
+    require_weights(experiments.values(), in_a_blend=blend is not None)
     members = _members(experiments, in_a_blend=blend is not None)
 
     try:
@@ -105,10 +124,10 @@ def bundle(run: PathLike, out: PathLike, trial: bool = True, *, table_encoding: 
     if blend:
         made.outside = blend.outside
     if trial:
-        for member in members:
-            doubt = _try(member, out)
-            if doubt:
-                made.doubts.append(doubt)
+        doubts = [_try(member, out) for member in members]
+        if blend:
+            doubts.append(_try_blend_source(out))
+        made.doubts = [doubt for doubt in doubts if doubt]
     return made
 
 
@@ -162,28 +181,21 @@ def _write(folder: Path, blend: Blend | None, members: list[_Member]) -> None:
         runs = member.experiment.runs
         for run in runs:
             copy = member.copy_of(run.folder, folder)
-            checkpoint = final_checkpoint(run)
+            checkpoint = scored_checkpoint(run).absolute()
             checkpoints[copy.path / checkpoint.name] = checkpoint
-            _copy_settings_and_source(run.folder, copy)
+            copy_settings(run, copy)  # logs and predictions stay behind
+            if run.folder.assets.is_dir():
+                copy_folder(run.folder.assets, copy.assets)
         listing[member.name] = {"runs": [run.name for run in runs], "versions": runs[0].manifest.versions}
     _copy_weights(checkpoints)
     if blend:
-        blend.moved(folder / _RUN, {member.name: member.place for member in members}).save()
-        shutil.copytree(blend.path / SOURCE, folder / _RUN / SOURCE, ignore=_WITHOUT_CACHES)
+        blend.moved(folder / _RUN, {member.name: (member.place, member.experiment) for member in members}).save()
+        copy_folder(blend.path / SOURCE, folder / _RUN / SOURCE)
+    elif members[0].experiment.is_summed_up:  # it tells whose config makes the submission
+        shutil.copyfile(members[0].experiment.path / SUMMARY, folder / _RUN / SUMMARY)
     shutil.copytree(_PACKAGE, folder / _LIB / "foldwise", ignore=shutil.ignore_patterns("__pycache__", "template"))
     (folder / _SCRIPT).write_text(_SCRIPT_TEXT, encoding="utf-8")
     write_json(folder / _ABOUT, {"format": FORMAT, "foldwise": __version__, "members": listing})
-
-
-def _copy_settings_and_source(run: RunFolder, copy: RunFolder) -> None:
-    """What was saved with a run has its secrets blanked already. Logs and predictions stay behind."""
-    copy.path.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(run.manifest, copy.manifest)
-    shutil.copyfile(run.config, copy.config)
-    shutil.copyfile(run.result, copy.result)
-    shutil.copytree(ProjectSpec.saved_with(run).folder, copy.source, ignore=_WITHOUT_CACHES)
-    if run.assets.is_dir():
-        shutil.copytree(run.assets, copy.assets, ignore=_WITHOUT_CACHES)
 
 
 def _copy_weights(checkpoints: Mapping[Path, Path]) -> None:
@@ -219,19 +231,39 @@ def _move_in(partial: Path, out: Path) -> None:
 
 
 def _try(member: _Member, bundle: Path) -> str | None:
-    """Have the member's first run predict from the bundle. Returns what went wrong."""
+    """Have one of the member's runs predict from the bundle. Returns what went wrong."""
     flags = _trial_flags(member.experiment.options)
     if flags is None:
         return f"{member.name} was not tried, since none of its tables is here."
     with private_folder("bundle") as trial:
-        _link_one_run(bundle, member.copy_of(member.experiment.runs[0].folder, bundle), trial)
-        command = [sys.executable, str(trial / _SCRIPT), *flags, "-o", str(trial / "out.csv")]
-        empty_caches = dict.fromkeys(_MODEL_CACHES, str(trial / "cache"))
-        ended = _run_before_cleanup(command, env=os.environ | empty_caches)
+        _lay_out_trial(bundle, member.copy_of(member.experiment.representative.folder, bundle), trial)
+        cause = _run_in_trial(trial, [*flags, "-o", str(trial / "out.csv")])
+    if cause is None:
+        return None
+    return f"{member.name} did not predict from the bundle, offline. {cause}"
+
+
+def _try_blend_source(bundle: Path) -> str | None:
+    """The blend has a config and a `to_submission` of its own, which no member's trial loads."""
+    with private_folder("bundle") as trial:
+        script = trial / "load_blend.py"
+        script.write_text(_LOAD_BLEND_TEXT, encoding="utf-8")
+        _write_confined(trial / _SCRIPT, script, [bundle, trial])
+        cause = _run_in_trial(trial, [str((bundle / _LIB).absolute()), str(bundle / _RUN)])
+    if cause is None:
+        return None
+    return f"The blend's own config did not load from the bundle, offline. {cause}"
+
+
+def _run_in_trial(trial: Path, arguments: list[str]) -> str | None:
+    """In the working folder, from which the paths of the data count. Returns why it failed."""
+    (trial / "temporary").mkdir()
+    environment = os.environ | dict.fromkeys(_MODEL_CACHES, str(trial / "cache"))
+    environment |= {"TMPDIR": str(trial / "temporary"), "HF_HUB_OFFLINE": "1"}  # torch runs code that it writes there
+    ended = _run_before_cleanup([sys.executable, str(trial / _SCRIPT), *arguments], env=environment)
     if ended.returncode == 0:
         return None
-    cause = ended.stderr.strip().removeprefix("error: ")
-    return f"{member.name} did not predict from the bundle, offline. {cause}"
+    return ended.stderr.strip().removeprefix("error: ")
 
 
 def _trial_flags(options: Config) -> list[str] | None:
@@ -248,11 +280,23 @@ def _trial_flags(options: Config) -> list[str] | None:
     return flags
 
 
-def _link_one_run(bundle: Path, run: RunFolder, trial: Path) -> None:
-    """Make `trial` a bundle with just this run of `bundle`."""
-    fold = trial / _RUN / run.path.name
-    fold.mkdir(parents=True)
+def _lay_out_trial(bundle: Path, run: RunFolder, trial: Path) -> None:
+    """Make `trial` a bundle with just this run of `bundle`, whose scripts can import none of the user's other code."""
+    copy = RunFolder(trial / _RUN / run.path.name, run.seed)
+    copy_folder(run.source, copy.source)
     for entry in run.entries():
-        (fold / entry.name).symlink_to(entry.absolute())
+        if entry != run.source:
+            (copy.path / entry.name).symlink_to(entry.absolute())
     (trial / _LIB).symlink_to((bundle / _LIB).absolute())
-    shutil.copyfile(bundle / _SCRIPT, trial / _SCRIPT)  # through a link, it would find the whole bundle
+    _write_confined(trial / _SCRIPT, bundle / _SCRIPT, [bundle, trial])
+    _write_confined(copy.source / "train.py", run.source / "train.py", [bundle, trial])
+
+
+def _write_confined(script: Path, original: Path, folders: list[Path]) -> None:
+    """A script that runs `original` as if that lay in its place, and that may import only from these folders."""
+    text = _CONFINED_TEXT.format(
+        confinement=confinement.__file__,
+        folders=[str(folder.absolute()) for folder in (*folders, _PACKAGE)],
+        original=str(original.absolute()),
+    )
+    script.write_text(text, encoding="utf-8")

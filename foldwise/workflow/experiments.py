@@ -7,29 +7,33 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import imports_restored
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.files import digest, read_json
+from foldwise.core.files import digest, read_json, sha256
 from foldwise.core.tables import check_encoding
 from foldwise.predictions.direction import metric_mode
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.submission import own_to_submission
-from foldwise.predictions.table import Predictions
+from foldwise.predictions.table import Predictions, positions_of
 from foldwise.predictions.truth import Truth
 from foldwise.store.run_folder import RunFolder
 from foldwise.store.runs import StoredRun, find_experiments, runs_in
 from foldwise.store.summary import Summary, read_summary
 from foldwise.workflow.jobs.project import ProjectSpec
 from foldwise.workflow.saved_config import set_run_values, with_encoding
+from foldwise.workflow.table_versions import changed_since, current_version, labels_key
 
 # The files of an experiment's folder, and of a blend's.
 OOF = "oof.csv"
 TEST = "predictions_test.csv"
 SUBMISSION = "submission.csv"
 BLEND = "blend.json"
+
+_LEAKS_SHOWN = 2
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
@@ -48,6 +52,34 @@ def is_blend(path: str | Path) -> bool:
     return (Path(path) / BLEND).is_file()
 
 
+def latest(runs: Iterable[StoredRun]) -> StoredRun:
+    return max(runs, key=lambda run: run.manifest.started)
+
+
+def was_told_not_to_train(run: StoredRun) -> bool:
+    """Whether its predictions come from a command with `--train False`."""
+    return not read_json(run.folder.config).get("train", True)
+
+
+def first_of_leaks(leaks: Iterable[str | None]) -> str | None:
+    """The first few different ones, as one phrase."""
+    different = list(dict.fromkeys(filter(None, leaks)))
+    if len(different) > _LEAKS_SHOWN:
+        different[_LEAKS_SHOWN:] = [f"and {len(different) - _LEAKS_SHOWN} more"]
+    return "; ".join(different) or None
+
+
+def same_numbers(written: Predictions, other: Predictions) -> bool:
+    """Whether `other` has the ids of a table that was written, and its numbers but for rounding."""
+    columns = written.numeric_columns
+    if len(written) != len(other) or not set(columns) <= set(other.numeric_columns):
+        return False
+    positions = positions_of(written.ids, other.ids)
+    if (positions < 0).any():
+        return False
+    return np.allclose(other.take(positions).array(columns), written.array(columns), 1e-9, 1e-12, equal_nan=True)
+
+
 @dataclass(eq=False)
 class Experiment:
     path: Path
@@ -55,19 +87,13 @@ class Experiment:
     left_out: list[StoredRun]  # unfinished, of another identity, or trained on all rows
     table_encoding: str | None = None  # in place of the saved option
     live_project: ProjectSpec | None = None  # what `cv` is running, in place of the saved source
+    settings_run: StoredRun | None = None  # in place of `representative`'s choice
 
     @classmethod
-    def load(
-        cls,
-        path: str | Path,
-        identity: str | None = None,
-        records: Iterable[Mapping[str, Any]] | None = None,
-        *,
-        table_encoding: str | None = None,
-    ) -> "Experiment":
+    def load(cls, path: str | Path, identity: str | None = None, *, table_encoding: str | None = None) -> "Experiment":
         """The finished runs of one identity: that of cv.json while its runs stand, else that of the latest run.
 
-        `records` asks for exactly those runs. `table_encoding` is that of the user's tables that are not UTF-8.
+        `table_encoding` is that of the user's tables that are not UTF-8.
         """
         if table_encoding:
             check_encoding(table_encoding)
@@ -76,12 +102,7 @@ class Experiment:
         finished = [run for run in started if run.result and identity in (None, run.identity)]
         if not finished:
             raise UsageError(_why_nothing_finished(path, started))
-        if records is None:
-            runs = _leading_runs(path, finished)
-        else:
-            runs = _recorded_runs(finished, records)
-            if not runs:
-                raise UsageError(f"Runs of {path} have been replaced or removed since they were used. Blend again.")
+        runs = _leading_runs(path, finished)
         left_out = [run for run in started if run not in runs]
         return cls(path, runs, left_out, table_encoding)
 
@@ -108,10 +129,22 @@ class Experiment:
             folds.setdefault(run.fold, []).append(run)
         return folds
 
+    @property
+    def representative(self) -> StoredRun:
+        """The run whose metric and config stand for all: they may differ in what does not shape predictions."""
+        if self.settings_run:
+            return self.settings_run
+        summary = self.written_summary
+        if summary and summary.made_from and summary.runs == self.records:
+            for run in self.runs:
+                if run.record["stamp"] == summary.made_from.settings:
+                    return run
+        return latest(self.runs)
+
     @cached_property
     def options(self) -> Config:
         """The saved options, as plain data. No plug-in is imported for them."""
-        options = Config(**read_json(self.runs[0].folder.config))
+        options = Config(**read_json(self.representative.folder.config))
         options.table_encoding = self.table_encoding or options.table_encoding
         return options
 
@@ -124,19 +157,56 @@ class Experiment:
 
     def config(self, stage: str = "val") -> Config:
         """The config, loaded from the saved source, as a metric or `make_submission` needs it."""
-        run = self.runs[0]
+        run = self.representative
         cfg = self.project_of(run).load()
         set_run_values(cfg, run.folder.path, run.folder.assets, stage, seed=run.seed)
         cfg.label_range = cfg.label_range or run.manifest.overrides.get("label_range")
         return cfg
 
     @cached_property
+    def written_summary(self) -> Summary | None:
+        """cv.json, whether it is stale or not."""
+        return read_summary(self.path)
+
+    @cached_property
+    def is_summed_up(self) -> bool:
+        """Whether cv.json, and so the files beside it, were made from just these predictions."""
+        summary = self.written_summary
+        if summary is None or summary.runs != self.records:
+            return False
+        if summary.made_from is None and any(map(was_told_not_to_train, self.runs)):
+            return self._gives_the_written_predictions()  # format 1 kept a run's stamp when it predicted again
+        return True
+
+    @cached_property
     def stored_summary(self) -> Summary | None:
-        """cv.json, if it tells of just these runs."""
-        summary = read_summary(self.path)
-        if summary and summary.runs == self.records:
-            return summary
-        return None
+        """cv.json, if it tells of just these runs, and of the table as it is now."""
+        summary = self.written_summary
+        if summary is None or not self.is_summed_up:
+            return None
+        if summary.made_from is None:
+            is_stale = bool(self.changed_table)
+        else:
+            tables = current_version(self.options, labels_key(self.options))
+            has_other_table = tables is not None and tables != summary.made_from.tables
+            is_stale = has_other_table or summary.made_from.results != self.results_digest
+        if is_stale:
+            return None
+        return summary
+
+    @property
+    def changed_table(self) -> str | None:
+        """The table with the true targets, if it is no longer what the runs were scored on."""
+        return changed_since(self.runs, self.options, labels_key(self.options))
+
+    @property
+    def results_digest(self) -> str:
+        return digest([[run.final_result.score, run.final_result.ended] for run in self.runs])
+
+    @property
+    def leak(self) -> str | None:
+        """What allow_leak let through."""
+        return first_of_leaks(run.result.leak for run in self.runs if run.result)
 
     @cached_property
     def truth(self) -> Truth:
@@ -164,8 +234,9 @@ class Experiment:
     def read_oof(self) -> Predictions:
         """From oof.csv while that is current, and else from the runs."""
         summary = self.stored_summary
-        if summary and summary.rows and (self.path / OOF).exists():
-            return Predictions.load(self.path / OOF, self.options).named(str(self.path))
+        file = self.path / OOF
+        if summary and summary.made_from and file.exists() and sha256(file) == summary.made_from.oof:
+            return Predictions.load(file, self.options).named(str(self.path))
         return self.oof_from_runs()
 
     def oof_from_runs(self, seed: int | None = None) -> Predictions:
@@ -228,15 +299,25 @@ class Experiment:
             return predictions  # they may read any column
         return predictions.select(columns)
 
+    def _gives_the_written_predictions(self) -> bool:
+        try:
+            for name, from_runs in ((OOF, self.oof_from_runs), (TEST, self.test_from_runs)):
+                file = self.path / name
+                if file.exists() and not same_numbers(Predictions.load(file, self.options), from_runs()):
+                    return False
+        except UsageError:
+            return False
+        return True
+
     def _has_own_metric(self) -> bool:
         name = self.options.metric
-        return not find_metric(name) or (self.runs[0].folder.source / "metrics" / f"{name}.py").exists()
+        return not find_metric(name) or (self.representative.folder.source / "metrics" / f"{name}.py").exists()
 
     @cached_property
     def _has_own_to_submission(self) -> bool:
         with imports_restored():  # the caller may be working with another experiment's plug-ins
             try:
-                return own_to_submission(self.project_of(self.runs[0]).load()) is not None
+                return own_to_submission(self.project_of(self.representative).load()) is not None
             except Exception:  # a library that it imports is not installed here, say. Then no column is given up.
                 return True
 
@@ -251,7 +332,7 @@ def _leading_runs(path: Path, finished: list[StoredRun]) -> list[StoredRun]:
     summed_up = []
     if summary:
         summed_up = _recorded_runs(candidates, summary.runs)
-    leader = max(summed_up or candidates, key=lambda run: run.manifest.started)
+    leader = latest(summed_up or candidates)
     return [run for run in candidates if run.identity == leader.identity]
 
 

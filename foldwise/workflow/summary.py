@@ -3,15 +3,18 @@
 import statistics
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock
+from pandas.api.types import is_numeric_dtype
 
+from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
-from foldwise.core.files import digest, write_json
+from foldwise.core.files import digest, sha256, write_json
 from foldwise.core.tables import write_table
 from foldwise.predictions.judge import Judge
 from foldwise.predictions.scoring import finite_or_none
@@ -19,9 +22,11 @@ from foldwise.predictions.submission import submission_of_average
 from foldwise.predictions.table import Predictions
 from foldwise.store.run_folder import REPLACED
 from foldwise.store.runs import StoredRun
-from foldwise.store.summary import SUMMARY, MissingRun, Summary, read_summary
-from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, Experiment
+from foldwise.store.summary import SUMMARY, MadeFrom, MissingRun, Summary, read_summary
+from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, Experiment, latest
 from foldwise.workflow.jobs.project import ProjectSpec
+from foldwise.workflow.metric_versions import same_metric
+from foldwise.workflow.table_versions import current_version, labels_key
 
 
 def summary_lock(path: Path) -> FileLock:
@@ -29,8 +34,13 @@ def summary_lock(path: Path) -> FileLock:
     return FileLock(path / ".lock_summary")
 
 
-def summarise(experiment: Experiment) -> Summary:
-    """Read from cv.json if that is current, else worked out from the runs. Nothing is written."""
+def summarise(experiment: Experiment, scorer: Experiment | None = None) -> Summary:
+    """Read from cv.json if that is current, else worked out from the runs and today's table. Nothing is written.
+
+    The metric is that of `scorer`, if one is given.
+    """
+    if scorer is not None and not same_metric(experiment.representative, scorer.representative):
+        return _Tally(experiment, scorer).add_up()
     return experiment.stored_summary or _Tally(experiment).add_up()
 
 
@@ -48,7 +58,8 @@ def write_summary(
     """
     with summary_lock(path):  # so the machine that writes last has seen every finished run
         experiment = Experiment.load(path, identity, table_encoding=table_encoding)
-        experiment.live_project = project
+        if project:
+            _follow_the_command(experiment, project, wanted)
         _warn_of_what_is_left_out(experiment)
         tally = _Tally(experiment)
         summary = tally.add_up(wanted)
@@ -56,6 +67,7 @@ def write_summary(
         _clear_earlier_files(path, experiment.identity)
         if tally.oof is not None:
             tally.oof.save(path / OOF)
+            summary.made_from = replace(tally.made_from, oof=sha256(path / OOF))
         write_json(path / SUMMARY, summary.to_json())
         if experiment.has_test:
             predictions = experiment.test_from_runs()
@@ -64,6 +76,16 @@ def write_summary(
             if submission is not None:
                 write_table(submission, path / SUBMISSION)
     return summary
+
+
+def _follow_the_command(experiment: Experiment, project: ProjectSpec, wanted: Sequence[tuple[int, int]]) -> None:
+    """The runs that it did not ask for may have another metric, and the tables may have moved since any was made."""
+    experiment.live_project = project
+    asked_for = [run for run in experiment.runs if (run.fold, run.seed) in wanted]
+    experiment.settings_run = latest(asked_for or experiment.runs)
+    cfg = project.load()
+    experiment.options.train_df = cfg.train_df
+    experiment.options.val_df = cfg.val_df
 
 
 def _warn_of_what_is_left_out(experiment: Experiment) -> None:
@@ -94,8 +116,14 @@ def _clear_earlier_files(path: Path, identity: str) -> None:
 class _Tally:
     """Starts from the runs' own scores, and gets as far towards those of the whole OOF as the tables allow."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, scorer: Experiment | None = None) -> None:
         self.experiment = experiment
+        self.scorer = scorer or experiment
+        self.made_from = MadeFrom(
+            tables=current_version(experiment.options, labels_key(experiment.options)),
+            results=experiment.results_digest,
+            settings=experiment.representative.record["stamp"],
+        )
         self.oof: Predictions | None = None
         seeds_by_fold = [{run.seed for run in runs} for runs in experiment.by_fold.values()]
         self.seeds = sorted(set.intersection(*seeds_by_fold))
@@ -109,15 +137,18 @@ class _Tally:
             metric=experiment.options.metric,
             mode=experiment.mode,
             score=_mean(by_fold.values()),
+            leak=experiment.leak,
             folds=by_fold,
             seeds=by_seed,
             fingerprint=experiment.runs[0].manifest.fingerprint,
             identity=experiment.identity,
             runs=experiment.records,
+            made_from=self.made_from,
         )
 
     def add_up(self, wanted: Sequence[tuple[int, int]] = ()) -> Summary:
         experiment, summary = self.experiment, self.summary
+        cause = None
         try:
             self._find_missing_folds()
             if experiment.has_oof:
@@ -126,7 +157,8 @@ class _Tally:
             cause = f"Scoring the OOF failed with {error!r}."
             if isinstance(error, FoldwiseError):
                 cause = str(error)
-            warn(f"{cause} So the score of {experiment.path} is the mean of its runs' scores.")
+        if not summary.pooled:
+            self._fall_back_on_the_runs(cause)
 
         finished = {(run.fold, run.seed) for run in experiment.runs}
         for fold, seed in wanted:
@@ -136,6 +168,30 @@ class _Tally:
         summary.fold_std = _standard_deviation(summary.folds.values())
         summary.seed_std = _standard_deviation(summary.seeds.values())
         return summary
+
+    def _fall_back_on_the_runs(self, cause: str | None) -> None:
+        """Their own scores stand only if this metric gave them, on the table as it is now."""
+        experiment, summary = self.experiment, self.summary
+        change = self._change_since_the_runs()
+        if change is None or summary.score is None:
+            if cause:
+                warn(f"{cause} So the score of {experiment.path} is the mean of its runs' scores.")
+            return
+        cause = cause or "It has no predictions by id."
+        summary.no_score = f"{change}, and it cannot be scored anew. {cause} Run cv on all its folds again."
+        summary.score = None
+        summary.folds = dict.fromkeys(summary.folds)
+        summary.seeds = dict.fromkeys(summary.seeds)
+
+    def _change_since_the_runs(self) -> str | None:
+        experiment = self.experiment
+        if experiment.changed_table:
+            return f"{experiment.changed_table} has changed since its runs were scored"
+        current = self.scorer.representative
+        others = [run.name for run in experiment.runs if not same_metric(run, current)]
+        if others:
+            return f"the metric of {first_few(others)} is not that of {current.folder.path}"
+        return None
 
     def _find_missing_folds(self) -> None:
         experiment = self.experiment
@@ -154,13 +210,16 @@ class _Tally:
         oof, rows = experiment.truth.pair(oof)
         self.oof = oof.take(~oof.ids.duplicated().to_numpy())
         summary.missing_rows = int(experiment.truth.validated[oof.id_col].nunique()) - len(self.oof)
+        if experiment.changed_table and not summary.missing_rows:
+            summary.missing_folds = []  # they were made anew, and the earlier ones cover all rows too
+        summary.labels = _digest_of_labels(rows, experiment.options)
         if any("score" in run.final_result.metrics for run in experiment.runs):
             self._pool_scores(oof, rows)
 
     def _pool_scores(self, oof: Predictions, rows: pd.DataFrame) -> None:
         """The summary changes only once all scores are in."""
         experiment, summary = self.experiment, self.summary
-        judge = Judge.of(experiment.config(), oof, rows)
+        judge = Judge.of(self.scorer.config(), oof, rows)
         metrics = {name: finite_or_none(value) for name, value in judge.scores().items()}
         if "score" not in metrics:
             raise UsageError("calc_metric gave no score for the OOF.")
@@ -186,6 +245,17 @@ class _Tally:
 
 def _digest_in_any_order(rows: pd.Series | pd.DataFrame) -> str:
     return digest(int(pd.util.hash_pandas_object(rows, index=False).sum()))
+
+
+def _digest_of_labels(rows: pd.DataFrame, cfg: Config) -> str:
+    """The same however a table types its numbers."""
+    columns = {cfg.id_col: rows[cfg.id_col]}
+    for name, values in rows.filter(as_list(cfg.target_cols)).items():
+        if is_numeric_dtype(values):
+            columns[str(name)] = values.astype("float32")
+        else:
+            columns[str(name)] = values.astype(str)  # a cell may hold a list
+    return _digest_in_any_order(pd.DataFrame(columns))
 
 
 def _mean_score(runs: Iterable[StoredRun]) -> float | None:

@@ -23,17 +23,21 @@ from foldwise.store.sources import copy_sources
 from foldwise.workflow.blend.climbing import weighted_sum
 from foldwise.workflow.blend.columns import Origins, member_values
 from foldwise.workflow.blend.fitting import Fitter
+from foldwise.workflow.blend.kept import MEMBERS, keep_settings
 from foldwise.workflow.blend.members import ExperimentMember, File, Member, OutsideMember, Stack, gather_members
 from foldwise.workflow.blend.record import ASSETS, SOURCE, Blend, MemberRecord, SavedConfig, relative_to_blend
+from foldwise.workflow.blend.rescoring import scored_tables
 from foldwise.workflow.blend.thresholds import ThresholdSearch, apply_thresholds
-from foldwise.workflow.experiments import BLEND, OOF, SUBMISSION, TEST, is_blend
+from foldwise.workflow.copying import copy_folder
+from foldwise.workflow.experiments import BLEND, OOF, SUBMISSION, TEST, first_of_leaks, is_blend
 from foldwise.workflow.jobs.project import ProjectSpec, without_secrets
 from foldwise.workflow.overwriting import checked_output
 from foldwise.workflow.readers import paths_in
 from foldwise.workflow.saved_config import set_run_values, with_encoding
+from foldwise.workflow.table_versions import changed_since
 
 METHODS = ("hill", "mean", "rank", "rank-hill")
-_ENTRIES = (OOF, TEST, SUBMISSION, BLEND, SOURCE)
+_ENTRIES = (OOF, TEST, SUBMISSION, BLEND, SOURCE, MEMBERS)
 
 
 def blend(
@@ -57,18 +61,21 @@ def blend(
     if out.exists() and not is_blend(out) and (out.is_file() or any(out.iterdir())):
         raise UsageError(f"{out} holds something other than a blend. Name a new folder.")
     members = gather_members(runs, outside, table_encoding)
+    saved_source = None
     if cfg is not None:
         cfg, truth = _given_config(cfg, out, table_encoding)
     elif isinstance(members[0], ExperimentMember):
         cfg = members[0].experiment.config()
         truth = members[0].experiment.truth
+        saved_source = members[0].experiment.representative.folder.source
     else:
         raise UsageError("With only outside files, name a config with -C: it gives the metric and the tables.")
 
+    _warn_of_changed_tables(members)
     record, oof = _fit(members, cfg, truth, out, method, thresholds)
     record.table_encoding = table_encoding
     tests = _read_tests(record, members, cfg)
-    _write(record, cfg, oof, tests)
+    _write(record, members, cfg, saved_source, oof, tests)
     return record
 
 
@@ -96,6 +103,18 @@ def _given_config(given: Config, out: Path, table_encoding: str | None) -> tuple
     return cfg, truth
 
 
+def _warn_of_changed_tables(members: list[Member]) -> None:
+    names: dict[str, list[str]] = {}
+    for member in members:
+        if isinstance(member, ExperimentMember) and member.experiment.changed_table:
+            names.setdefault(member.experiment.changed_table, []).append(member.name)
+    for table, earlier in names.items():
+        warn(
+            f"{table} has changed since the runs of {first_few(earlier)} were made. "
+            "Their saved predictions are scored on the table as it is now."
+        )
+
+
 def _fit(
     members: list[Member], cfg: Config, truth: Truth, out: Path, method: str, thresholds: bool
 ) -> tuple[Blend, Predictions]:
@@ -104,6 +123,7 @@ def _fit(
     metric = find_metric(cfg.metric)
     if ranks and not thresholds and metric and not metric.order_only:
         warn(f"Ranks keep only the order of predictions, and {cfg.metric} looks at their values.")
+    tables = scored_tables(truth.cfg)
     stack = Stack(members, cfg, truth, ranks)
     judge = Judge.of(cfg, stack.predictions(stack.values[0]), stack.rows)
     quick_judge = _quickest_judge(judge)
@@ -139,7 +159,9 @@ def _fit(
         columns=stack.columns,
         members=records,
         saved_config=SavedConfig(cfg.config_file.stem, without_secrets(cfg.config_overrides)),
+        tables=tables,
     )
+    record.leak = first_of_leaks(records[name].leak for name in record.used)
     return record, stack.predictions(values).with_folds(stack.folds).take(stack.first_of_id)
 
 
@@ -154,7 +176,7 @@ def _quickest_judge(judge: Judge) -> AnyJudge:
 def _member_record(member: Member, score: float | None, origins: Origins, out: Path) -> MemberRecord:
     if isinstance(member, ExperimentMember):
         path = relative_to_blend(member.experiment.path, out)
-        return MemberRecord(score, origins, path=path, runs=member.experiment.records)
+        return MemberRecord(score, origins, path=path, runs=member.experiment.records, leak=member.experiment.leak)
     test = None
     if member.test:
         test = relative_to_blend(member.test, out)
@@ -167,6 +189,15 @@ def _read_tests(record: Blend, members: list[Member], cfg: Config) -> dict[str, 
     if lacking:
         warn(f"No submission is written, since there are no test predictions of {first_few(lacking)}.")
         return {}
+    for member in members:
+        if member.name in record.used and isinstance(member, ExperimentMember):
+            table = changed_since(member.experiment.runs, member.experiment.options, "test_df")
+            if table:
+                warn(
+                    f"No submission is written, since {table} has changed since {member.name} predicted it. "
+                    "Run its cv again and then this, or predict with this blend."
+                )
+                return {}
     tests: dict[str, Predictions] = {}
     first = None
     for member in members:
@@ -184,7 +215,14 @@ def _read_tests(record: Blend, members: list[Member], cfg: Config) -> dict[str, 
     return tests
 
 
-def _write(record: Blend, cfg: Config, oof: Predictions, tests: dict[str, Predictions]) -> None:
+def _write(
+    record: Blend,
+    members: list[Member],
+    cfg: Config,
+    saved_source: Path | None,
+    oof: Predictions,
+    tests: dict[str, Predictions],
+) -> None:
     """What may fail comes before an earlier blend's files go."""
     predictions = {OOF: oof}
     submission = None
@@ -196,10 +234,18 @@ def _write(record: Blend, cfg: Config, oof: Predictions, tests: dict[str, Predic
     out.mkdir(parents=True, exist_ok=True)
     for name in (OOF, TEST, SUBMISSION):
         (out / name).unlink(missing_ok=True)
+    for name in (SOURCE, MEMBERS):
+        shutil.rmtree(out / name, ignore_errors=True)
     record.save()  # first, for it marks the folder as a blend's, which the same command may write again
-    copy_sources(cfg, out / SOURCE)
+    for member in members:
+        if isinstance(member, ExperimentMember) and member.name in record.used:
+            keep_settings(member.experiment.runs, out)
+    if saved_source:
+        copy_folder(saved_source, out / SOURCE)
+    else:
+        copy_sources(cfg, out / SOURCE)
     if cfg.use_assets:
-        shutil.copytree(cfg.assets_dir, out / ASSETS)
+        copy_folder(cfg.assets_dir, out / ASSETS)
     for name, table in predictions.items():
         table.save(out / name)
     if submission is not None:

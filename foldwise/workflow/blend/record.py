@@ -18,9 +18,10 @@ from foldwise.predictions.table import Predictions
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.records import fields_of
 from foldwise.workflow.blend.climbing import weighted_sum
-from foldwise.workflow.blend.columns import Origin, Origins, member_values
+from foldwise.workflow.blend.columns import Origin, Origins, member_values, read_outside, read_outside_test
+from foldwise.workflow.blend.finding import WantedRuns, find_members
 from foldwise.workflow.blend.thresholds import apply_thresholds, rule_from_json
-from foldwise.workflow.experiments import BLEND, Experiment, is_blend
+from foldwise.workflow.experiments import BLEND, OOF, TEST, Experiment, is_blend, same_numbers
 from foldwise.workflow.jobs.project import ProjectSpec
 from foldwise.workflow.saved_config import set_run_values, with_encoding
 
@@ -41,6 +42,7 @@ class MemberRecord:
     runs: list[dict[str, Any]] | None = None  # each one's `StoredRun.record`
     oof: str | None = None
     test: str | None = None
+    leak: str | None = None  # what allow_leak let through
 
     @property
     def is_outside(self) -> bool:
@@ -53,7 +55,7 @@ class MemberRecord:
         return cls(**values)
 
     def to_json(self) -> dict[str, Any]:
-        content: dict[str, Any] = {"path": self.path, "runs": self.runs}
+        content: dict[str, Any] = {"path": self.path, "runs": self.runs, "leak": self.leak}
         if self.is_outside:
             content = {"oof": self.oof, "test": self.test}
         columns = {column: origin.to_json() for column, origin in self.columns.items()}
@@ -85,6 +87,8 @@ class Blend:
     columns: list[str]
     members: dict[str, MemberRecord]
     saved_config: SavedConfig  # "config" in the file
+    leak: str | None = None  # what allow_leak let through in the members that are used
+    tables: list[list[str]] | None = None  # the path and checksum of each file with the true targets; not in format 1
     table_encoding: str | None = None  # in place of the saved options; not in the file
 
     @classmethod
@@ -105,12 +109,12 @@ class Blend:
         del content["path"], content["saved_config"], content["table_encoding"]
         write_json(self.path / BLEND, content)
 
-    def moved(self, path: Path, member_paths: Mapping[str, str]) -> "Blend":
-        """The same blend in another folder, from which these members have other paths."""
-        members = dict(self.members)
-        for name, member_path in member_paths.items():
-            members[name] = replace(members[name], path=member_path)
-        return replace(self, path=path, members=members)
+    def moved(self, path: Path, members: Mapping[str, tuple[str, Experiment]]) -> "Blend":
+        """The same blend in another folder, from which these members have the given paths."""
+        records = dict(self.members)
+        for name, (member_path, experiment) in members.items():
+            records[name] = replace(records[name], path=member_path, runs=experiment.records)
+        return replace(self, path=path, members=records)
 
     @property
     def used(self) -> list[str]:
@@ -122,14 +126,13 @@ class Blend:
         return [name for name in self.used if self.members[name].is_outside]
 
     def experiments(self) -> dict[str, Experiment]:
-        """The other members in use, each with just the runs that were blended."""
-        experiments = {}
+        """The other members in use, each with just the runs that were blended, as they were then."""
+        wanted = {}
         for name in self.used:
             member = self.members[name]
-            if not member.is_outside:
-                folder = (self.path / str(member.path)).resolve()
-                experiments[name] = Experiment.load(folder, records=member.runs, table_encoding=self.table_encoding)
-        return experiments
+            if member.runs is not None:
+                wanted[name] = WantedRuns((self.path / str(member.path)).resolve(), member.runs)
+        return find_members(self.path, wanted, self.table_encoding, self._comes_from)
 
     def config(self, stage: str = "val") -> Config:
         project = ProjectSpec((self.path / SOURCE).absolute(), self.saved_config.name, self.saved_config.overrides)
@@ -148,6 +151,30 @@ class Blend:
 
     def submission(self, predictions: Mapping[str, pd.DataFrame], sample_path: str | None) -> pd.DataFrame:
         return make_submission(self.config(), self.apply(predictions), sample_path)
+
+    def _comes_from(self, experiments: Mapping[str, Experiment]) -> bool:
+        """Whether their saved predictions give the blend's. Raises a UsageError if some of either are missing."""
+        written = [name for name in (OOF, TEST) if (self.path / name).exists()]
+        if not written:
+            raise UsageError(f"There is no {self.path / OOF}.")
+        cfg = next(iter(experiments.values())).options
+        for file in written:
+            members = {name: self._saved_predictions(name, experiments, file, cfg) for name in self.used}
+            if not same_numbers(Predictions.load(self.path / file, cfg), self.combine(members, cfg, thresholds=False)):
+                return False
+        return True
+
+    def _saved_predictions(
+        self, name: str, experiments: Mapping[str, Experiment], file: str, cfg: Config
+    ) -> Predictions:
+        member = self.members[name]
+        if member.is_outside and file == OOF:
+            return read_outside(self.path / str(member.oof), cfg)
+        if member.is_outside:
+            return read_outside_test(self.path / str(member.test), member.columns, cfg)
+        if file == OOF:
+            return experiments[name].oof_from_runs()
+        return experiments[name].test_from_runs()
 
     def _blended_frame(self, members: Mapping[str, Predictions], thresholds: bool) -> pd.DataFrame:
         missing = [name for name in self.used if name not in members]

@@ -1,8 +1,8 @@
 """The leaderboard of your own experiments."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,16 @@ from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import write_json
 from foldwise.core.tables import check_encoding
 from foldwise.predictions.direction import as_loss
-from foldwise.predictions.metrics import find_metric
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.runs import find_experiments
 from foldwise.store.summary import Summary
 from foldwise.workflow.blend.record import Blend
+from foldwise.workflow.blend.rescoring import table_that_outdates
 from foldwise.workflow.compare.bootstrap import RESAMPLES
 from foldwise.workflow.compare.differences import differing_options
-from foldwise.workflow.compare.gaps import Gap, Gaps, metric_code
-from foldwise.workflow.experiments import Experiment, is_blend, short_names
+from foldwise.workflow.compare.gaps import Gap, Gaps
+from foldwise.workflow.experiments import Experiment, is_blend, latest, short_names
+from foldwise.workflow.metric_versions import metric_name, same_metric
 from foldwise.workflow.summary import summarise, summary_lock
 
 LEADERBOARD = "leaderboard.json"
@@ -43,6 +44,7 @@ class Row:
     seeds: int
     partial: bool
     leaderboard: float | None
+    leak: str | None  # what allow_leak let through
     rank: int = 0  # from 1, among those with the same metric and targets
     gap: float | None = None  # its score less the leader's, on the rows that both have
     low: float | None = None  # the gap's 95% interval
@@ -62,8 +64,10 @@ class Comparison:
         return [row for ranking in self.rankings for row in ranking]
 
     def table(self) -> pd.DataFrame:
-        """A row for each experiment, and a last column for each option that differs."""
+        """A row for each experiment, and a last column for each option that differs. `leak` is there if one has any."""
         scores = pd.DataFrame([vars(row) for row in self.rows]).drop(columns=["experiment", "summary", "options"])
+        if not any(row.leak for row in self.rows):
+            scores = scores.drop(columns="leak")
         options = pd.DataFrame([row.options for row in self.rows], dtype=object)
         options = options.rename(columns={name: f"cfg.{name}" for name in scores})
         return pd.concat([scores, options], axis=1)
@@ -88,14 +92,19 @@ def compare(
     warnings: list[str] = []
     experiments = _load_experiments(paths, table_encoding, warnings)
     names = short_names([experiment.path for experiment in experiments])
-    rankings: dict[tuple[Any, ...], list[Row]] = {}
+    kinds: dict[tuple[Any, ...], dict[str, Experiment]] = {}
     for name, experiment in zip(names, experiments, strict=True):
-        rankings.setdefault(ranking_key(experiment), []).append(_row(name, experiment))
-    if len(rankings) > 1:
+        kinds.setdefault(ranking_key(experiment), {})[name] = experiment
+    if len(kinds) > 1:
         warnings.append("These experiments differ in metric or targets, so each kind is ranked apart.")
 
-    for rows in rankings.values():
+    rankings = []
+    for by_name in kinds.values():
+        scorer = _scorer(by_name.values())
+        rows = [_row(name, experiment, scorer) for name, experiment in by_name.items()]
         _rank(rows)
+        rankings.append(rows)
+        warnings += _warnings_of_changes(rows, scorer)
         scored = [row for row in rows if row.score is not None]
         if not scored:
             continue
@@ -103,15 +112,15 @@ def compare(
         warnings += _warnings_of_unlike_scores(leader, others)
         if resamples:
             tested = [row for row in others if top is None or row.rank <= top]
-            warnings += _test_gaps(leader, tested, resamples)
-    blends = _load_blends(paths, warnings)
-    return Comparison(sorted(rankings.values(), key=len, reverse=True), warnings, blends)
+            warnings += _test_gaps(leader, tested, resamples, scorer)
+    blends = _load_blends(paths, table_encoding, warnings)
+    return Comparison(sorted(rankings, key=len, reverse=True), warnings, blends)
 
 
 def ranking_key(experiment: Experiment) -> tuple[Any, ...]:
     """The same for experiments whose scores can be ranked together."""
     cfg = experiment.options
-    return (_metric_name(experiment), experiment.mode, cfg.id_col, *as_list(cfg.target_cols))
+    return (metric_name(cfg.metric), experiment.mode, cfg.id_col, *as_list(cfg.target_cols))
 
 
 def note_leaderboard(scores: Mapping[Any, float]) -> None:
@@ -152,36 +161,40 @@ def _load_experiments(paths: Sequence[str | Path], table_encoding: str | None, w
     return list(found.values())
 
 
-def _load_blends(paths: Sequence[str | Path], warnings: list[str]) -> list[Blend]:
-    """Those that are named, or lie directly in a folder that is."""
+def _load_blends(paths: Sequence[str | Path], table_encoding: str | None, warnings: list[str]) -> list[Blend]:
+    """Those that are named, or lie directly in a folder that is. One whose table has changed loses its scores."""
     folders = []
     for path in map(Path, paths or ["output"]):
         folders += [path, *sorted(path.glob("*"))]
     blends = []
     for folder in dict.fromkeys(filter(is_blend, folders)):
         try:
-            blends.append(Blend.load(folder))
+            blend = Blend.load(folder, table_encoding=table_encoding)
         except UsageError as error:
             warnings.append(str(error))
+            continue
+        table = table_that_outdates(blend)
+        if table:
+            warnings.append(f"The blend {folder} has no score: {table} has changed since it was made. Blend again.")
+            blend = replace(blend, score=None, held_out_score=None)
+        blends.append(blend)
     return blends
 
 
-def _metric_name(experiment: Experiment) -> str:
-    """The same for every alias of a stock metric."""
-    stock = find_metric(experiment.options.metric)
-    if stock:
-        return stock.name
-    return experiment.options.metric or "score"
+def _scorer(experiments: Iterable[Experiment]) -> Experiment:
+    """The one that was scored last. Its metric scores a whole ranking, so that a fix to the metric reaches all."""
+    by_run = {experiment.representative: experiment for experiment in experiments}
+    return by_run[latest(by_run)]
 
 
-def _row(name: str, experiment: Experiment) -> Row:
-    summary = summarise(experiment)
+def _row(name: str, experiment: Experiment, scorer: Experiment) -> Row:
+    summary = summarise(experiment, scorer)
     return Row(
         name=name,
         path=experiment.path,
         experiment=experiment,
         summary=summary,
-        metric=_metric_name(experiment),
+        metric=metric_name(experiment.options.metric),
         score=summary.score,
         fold_std=summary.fold_std,
         seed_std=summary.seed_std,
@@ -189,6 +202,7 @@ def _row(name: str, experiment: Experiment) -> Row:
         seeds=max(len(runs) for runs in experiment.by_fold.values()),
         partial=summary.partial,
         leaderboard=_noted_scores(experiment).get(experiment.identity),
+        leak=experiment.leak,
     )
 
 
@@ -210,18 +224,56 @@ def _rank(rows: list[Row]) -> None:
             row.gap = row.score - leader.score
 
 
+def _warnings_of_changes(rows: list[Row], scorer: Experiment) -> list[str]:
+    """Of what makes a score here another than the one that `cv` gave."""
+    warnings = []
+    by_changed_table: dict[str, list[str]] = {}
+    other_metric = []
+    not_summed_up = []
+    for row in rows:
+        experiment = row.experiment
+        if experiment.written_summary and not experiment.is_summed_up:
+            not_summed_up.append(row.name)
+        if row.summary.no_score:
+            warnings.append(f"{row.name} has no score: {row.summary.no_score}")
+        if row.score is None:
+            continue
+        if experiment.changed_table:
+            by_changed_table.setdefault(experiment.changed_table, []).append(row.name)
+        if not same_metric(experiment.representative, scorer.representative):
+            other_metric.append(row.name)
+
+    for table, names in by_changed_table.items():
+        warnings.append(
+            f"{table} has changed since the runs of {first_few(names)} were made. "
+            "Their saved predictions are scored on it as it is now."
+        )
+    if other_metric:
+        warnings.append(
+            f"The metric's code in {first_few(other_metric)} differs from the latest, that of {scorer.path}. "
+            "Their saved predictions are scored with the latest."
+        )
+    if not_summed_up:
+        warnings.append(
+            f"The runs of {first_few(not_summed_up)} have changed since cv summed them up. The scores here are "
+            "those of today's runs. Run cv again to bring oof.csv, cv.json and submission.csv up to date."
+        )
+    return warnings
+
+
 def _warnings_of_unlike_scores(leader: Row, others: list[Row]) -> list[str]:
     other_rows = []
     other_split = []
-    other_code = []
+    other_labels = []
     for row in others:
         if row.summary.ids and leader.summary.ids:
             if row.summary.ids != leader.summary.ids:
                 other_rows.append(row.name)
             elif row.summary.split != leader.summary.split:
                 other_split.append(row.name)
-        if metric_code(row.experiment) != metric_code(leader.experiment):
-            other_code.append(row.name)
+        are_known = row.summary.labels and leader.summary.labels
+        if are_known and row.summary.ids == leader.summary.ids and row.summary.labels != leader.summary.labels:
+            other_labels.append(row.name)
 
     warnings = []
     if other_rows:
@@ -234,15 +286,15 @@ def _warnings_of_unlike_scores(leader: Row, others: list[Row]) -> list[str]:
             f"The folds of {first_few(other_split)} differ from those of {leader.name}, "
             "so part of a gap may be due to the split."
         )
-    if other_code:
+    if other_labels:
         warnings.append(
-            f"The metric's code in {first_few(other_code)} differs from that in {leader.name}, "
-            "which scores the tested gaps."
+            f"The table of {first_few(other_labels)} has other labels than that of {leader.name}: "
+            "each score is on its own table, and the tested gaps are on the leader's."
         )
     return warnings
 
 
-def _test_gaps(leader: Row, others: list[Row], resamples: int) -> list[str]:
+def _test_gaps(leader: Row, others: list[Row], resamples: int, scorer: Experiment) -> list[str]:
     """Give each row its interval and verdict. Returns a warning for each cause that kept some from it."""
     untested: dict[str, list[str]] = {}
     gaps = None
@@ -250,7 +302,7 @@ def _test_gaps(leader: Row, others: list[Row], resamples: int) -> list[str]:
         try:
             if not (row.summary.pooled and leader.summary.pooled):
                 raise UsageError("that takes a pooled OOF score on both sides.")
-            gaps = gaps or Gaps(leader.experiment, leader.summary, resamples)
+            gaps = gaps or Gaps(leader.experiment, leader.summary, resamples, scorer)
             _set_verdict(row, gaps.of(row.experiment, row.summary))
         except FoldwiseError as error:
             untested.setdefault(str(error), []).append(row.name)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from foldwise.predictions.table import Predictions, positions_of
 from foldwise.store.summary import Summary
 from foldwise.workflow.compare.bootstrap import RESAMPLES, Bootstrap
 from foldwise.workflow.experiments import Experiment
+from foldwise.workflow.metric_versions import metric_code, metric_name
 
 CACHE = ".bootstrap.json"  # in each experiment's folder: its scores on the halves, which no leader changes
 
@@ -30,27 +32,22 @@ class Gap:
     margin: float  # half the width of its 95% interval
 
 
-def metric_code(experiment: Experiment) -> dict[str, str]:
-    """A digest of each file of the metric."""
-    made_with = experiment.runs[0].manifest.predicted_with
-    return {file: code for file, code in made_with.items() if file == "metrics.py" or file.startswith("metrics/")}
-
-
 def store_scores(experiment: Experiment) -> None:
     """Score the halves now, if that is quick, so that `compare` need not open hundreds of OOF files."""
     summary = experiment.stored_summary
     metric = find_metric(experiment.options.metric)
     if summary and summary.pooled and metric and isinstance(metric.score, MeanOverRows):
-        gaps = Gaps(experiment, summary, RESAMPLES)
+        gaps = Gaps(experiment, summary, RESAMPLES, scorer=experiment)
         if gaps.stock_judge:
             gaps.all_rows.scores(experiment)
 
 
 class Gaps:
-    """Scores all with the leader's metric, on the leader's table. Its code is imported only if it is no stock one."""
+    """Scores all on the leader's table, with the metric of `scorer`. That is imported only if it is no stock one."""
 
-    def __init__(self, leader: Experiment, summary: Summary, resamples: int) -> None:
+    def __init__(self, leader: Experiment, summary: Summary, resamples: int, scorer: Experiment) -> None:
         self.leader = leader
+        self.scorer = scorer
         self.summary = summary
         self.resamples = resamples
         oof, self.rows = leader.truth.pair(leader.read_oof())
@@ -75,7 +72,7 @@ class Gaps:
 
     @cached_property
     def _own_metric(self) -> tuple[Config, Callable[..., Any]]:
-        cfg = self.leader.config()
+        cfg = self.scorer.config()
         return cfg, import_metric(cfg)
 
 
@@ -98,7 +95,8 @@ class _Resampled:
         if cfg.group_col in self.rows:
             self.group_col = cfg.group_col
         self.bootstrap = Bootstrap.over(self.rows[self.group_col or cfg.id_col], gaps.resamples)
-        self.key = digest([self._digest_of_rows(), self.group_col, gaps.resamples, metric_code(gaps.leader)])
+        metric = [metric_name(cfg.metric), metric_code(gaps.scorer.representative)]
+        self.key = digest([self._digest_of_rows(), self.group_col, gaps.resamples, metric])
 
     @cached_property
     def leader_scores(self) -> np.ndarray:
@@ -106,17 +104,19 @@ class _Resampled:
 
     def scores(self, experiment: Experiment) -> np.ndarray:
         """The score on all these rows, and then on each half."""
-        key = digest([self.key, experiment.records])
+        key = digest([self.key, experiment.records, experiment.results_digest])
         file = experiment.path / CACHE
-        with suppress(OSError, UsageError, KeyError):
-            cached = read_json(file)
-            if cached["key"] == key:
-                return np.array(cached["scores"], float)
+        stored = _stored_scores(file, key)
+        if stored is not None and self.stock_judge:
+            return stored
 
         oof = experiment.read_oof().pick(self.ids, str(self.gaps.leader.path))
         judge = self._judge_for(oof)
         values = oof.array(judge.columns)
-        scores = np.array([judge.score(values), *self.bootstrap.scores(judge, values)])
+        whole = judge.score(values)
+        if stored is not None and stored[0] == whole:  # an own metric may read settings that the key does not hold
+            return stored
+        scores = np.array([whole, *self.bootstrap.scores(judge, values)])
         if self.has_all_rows or experiment is not self.gaps.leader:  # the leader keeps those of all its rows
             with suppress(OSError, FoldwiseError):  # a folder that may only be read
                 write_text(file, json.dumps({"key": key, "scores": scores.tolist()}))
@@ -134,3 +134,11 @@ class _Resampled:
         else:
             deciding = self.rows.astype(str)  # an own metric may read any column
         return digest(pd.util.hash_pandas_object(deciding, index=False).to_numpy().tobytes())
+
+
+def _stored_scores(file: Path, key: str) -> np.ndarray | None:
+    with suppress(OSError, UsageError, KeyError):
+        stored = read_json(file)
+        if stored["key"] == key:
+            return np.array(stored["scores"], float)
+    return None

@@ -22,6 +22,7 @@ from foldwise.workflow.blend.record import Blend
 from foldwise.workflow.experiments import Experiment, is_blend
 from foldwise.workflow.overwriting import checked_output
 from foldwise.workflow.predict.runs import Request, predict_runs
+from foldwise.workflow.predict.scored import require_as_scored
 from foldwise.workflow.readers import PathLike, paths_in
 
 # The options that still mean something once the weights are trained.
@@ -76,7 +77,7 @@ def predict(
     if sample_submission:
         sample = os.fspath(sample_submission)
     is_single_run = blend is None and len(experiments[0].runs) == 1
-    request = Request(os.fspath(test_df), sample, values, is_single_run, jobs, gpus)
+    request = Request(os.fspath(test_df), sample, values, is_single_run, jobs, gpus, is_blend=blend is not None)
 
     predicted = predict_runs(experiments, request)
     table = predicted.own_submission
@@ -92,12 +93,12 @@ def predict(
 
 
 def load_members(path: PathLike, table_encoding: str | None = None) -> tuple[Blend | None, dict[str, Experiment]]:
-    """A blend and its experiments, or just one experiment."""
+    """A blend and its experiments, or just one experiment, as they were scored."""
     path = Path(path)
     if (path / SWEEP_FILE).is_file():
         raise UsageError(f"{path} is a sweep. Name its best trial's folder, which trials.csv there tells.")
     if not is_blend(path):
-        return None, {path.name: Experiment.load(path, table_encoding=table_encoding).require_finished()}
+        return None, {path.name: require_as_scored(Experiment.load(path, table_encoding=table_encoding))}
     blend = Blend.load(path, table_encoding=table_encoding)
     members = blend.experiments()
     if not members:

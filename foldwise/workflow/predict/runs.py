@@ -23,6 +23,7 @@ from foldwise.workflow.jobs.launch import Job
 from foldwise.workflow.jobs.overrides import THROWAWAY, sample_settings
 from foldwise.workflow.jobs.queue import run_jobs
 from foldwise.workflow.jobs.scratch import private_folder
+from foldwise.workflow.predict.scored import require_weights, scored_checkpoint, warn_of_overrides
 
 _ONLY_PREDICT = THROWAWAY | {
     "train_df": None,
@@ -52,6 +53,7 @@ class Request:
     is_single_run: bool = False  # nothing is averaged, so the run may make the submission in any way
     jobs: int | None = None
     gpus: Sequence[int] | None = None
+    is_blend: bool = False
 
 
 @dataclass
@@ -60,19 +62,9 @@ class Predicted:
     own_submission: pd.DataFrame | None = None  # a single run's, in place of its predictions
 
 
-def final_checkpoint(run: StoredRun, which: str | None = None) -> Path:
-    """The weights that made the run's own predictions, unless `which` asks for "last" or "best"."""
-    if not which:
-        which = run.final_result.final_weights
-        if run.final_result.training.best_epoch is None:
-            which = "last"
-    file = run.folder.checkpoint(which)
-    if not file.is_file():
-        raise UsageError(f"There is no {file}. Runs keep their weights with save_checkpoint, and sweeps only the best.")
-    return file.absolute()
-
-
 def predict_runs(experiments: Sequence[Experiment], request: Request) -> Predicted:
+    require_weights(experiments, request.is_blend, request.overrides.get("final_weights"))
+    warn_of_overrides(experiments, request.overrides)
     slots = _slots(sum(len(experiment.runs) for experiment in experiments), request)
     predicted = Predicted()
     jobs: list[_PredictionJob] = []
@@ -135,7 +127,7 @@ class _PredictionJob(Job):
             "output_dir": folder,
             "fold": run.fold,
             "seed": run.seed,
-            "pretrained_weights": final_checkpoint(run, overrides.get("final_weights")),
+            "pretrained_weights": scored_checkpoint(run, overrides.get("final_weights")).absolute(),
         }
         super().__init__(experiment.project_of(run), overrides | own, folder / "console.log")
         self.name = f"{experiment.options.name}, {run.name}"

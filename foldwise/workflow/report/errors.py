@@ -57,7 +57,7 @@ class _Target:
 
 def describe_errors(ranking: list[Entry], notes: list[str]) -> dict[str, Any]:
     """For the best experiments of one ranking."""
-    entries = [entry for entry in ranking if entry.row and entry.row.summary.rows][:_MOST_EXPERIMENTS]
+    entries = [entry for entry in ranking if _has_errors_to_show(entry)][:_MOST_EXPERIMENTS]
     views = []
     errors_by_id: dict[str, dict[str, pd.Series]] = {}  # by target and experiment
     truths: dict[str, Truth] = {}
@@ -76,6 +76,10 @@ def describe_errors(ranking: list[Entry], notes: list[str]) -> dict[str, Any]:
             by_id = pd.Series(target.errors, index=target.ids).groupby(level=0).mean()
             errors_by_id.setdefault(target.name, {})[entry.name] = by_id
     return {"errors": views, "correlation": _correlation(errors_by_id)}
+
+
+def _has_errors_to_show(entry: Entry) -> bool:
+    return entry.row is not None and entry.row.summary.rows > 0 and not entry.row.summary.no_score
 
 
 def _read_targets(experiment: Experiment, names: list[str], truths: dict[str, Truth]) -> list[_Target]:

@@ -10,7 +10,7 @@ from foldwise.core.errors import UsageError
 from foldwise.store.runs import StoredRun, runs_in
 from foldwise.workflow.compare import Row, compare, ranking_key
 from foldwise.workflow.compare.differences import differing_options
-from foldwise.workflow.experiments import Experiment, short_names
+from foldwise.workflow.experiments import Experiment, latest, short_names
 from foldwise.workflow.report.values import number, text
 
 _GAPS_TESTED = 10
@@ -46,8 +46,7 @@ def _read_entry(name: str, folder: Path, table_encoding: str | None) -> Entry:
     if any(run.result for run in runs):
         experiment = Experiment.load(folder, table_encoding=table_encoding)
     else:
-        latest = max(runs, key=lambda run: run.manifest.started)
-        experiment = Experiment(folder, [latest], left_out=[])
+        experiment = Experiment(folder, [latest(runs)], left_out=[])
     _ = experiment.options  # read now, so that a damaged config file leaves out just this experiment
     return Entry(name, runs, experiment)
 
@@ -103,6 +102,8 @@ def _scores(row: Row | None) -> dict[str, Any]:
         states.append(row.verdict)
     if row.partial:
         states.append("partial")
+    if row.summary.no_score:
+        states.append("stale: see the notes")
     return {
         "score": number(row.score),
         "fold_std": number(row.fold_std),
@@ -111,6 +112,7 @@ def _scores(row: Row | None) -> dict[str, Any]:
         "low": number(row.low),
         "high": number(row.high),
         "leaderboard": number(row.leaderboard),
+        "leak": row.leak,
         "rank": row.rank,
         "folds": row.folds,
         "seeds": row.seeds,

@@ -11,6 +11,7 @@ from foldwise.store.log_keys import NOT_CURVES, PHASES, RESULT_PREFIXES, TIME
 from foldwise.store.runs import StoredRun
 from foldwise.workflow.report.leaderboard import Entry
 from foldwise.workflow.report.values import number, numbers
+from foldwise.workflow.table_versions import changed_since, labels_key
 
 _NUMBERS_ON_A_PAGE = 480_000  # about 3.5 MB, shared among the runs
 _NUMBERS_OF_A_POINT = 2  # step and value
@@ -86,9 +87,15 @@ def _remarks(entry: Entry, run: StoredRun) -> list[str]:
     remarks = []
     if run.result and run.result.in_sample:
         remarks.append("in-sample")
+    if run.result and run.result.leak:
+        remarks.append("leak")
+    options = entry.experiment.options
+    is_counted = run.identity == entry.experiment.identity
+    if is_counted and changed_since([run], options, labels_key(options)):
+        remarks.append("earlier table")
     if run.result and run.result.training.stopped_early:
         remarks.append("stopped early")
-    if run.identity != entry.experiment.identity:
+    if not is_counted:
         remarks.append("other settings")
     return remarks
 

@@ -12,13 +12,17 @@ function showLeaderboards() {
   for (const ranking of content.rankings) {
     add(parent, "h3", {}, titleOf(ranking));
     table(parent, [
-      field("#", "rank"), experimentColumn("name"), field("score", "score", { style: "strong" }),
+      field("#", "rank"), experimentColumn("name"),
+      field("score", "score", { style: "strong", show: (row) => [row.leak && make("span", { className: "leak" }, "leak"), format(row.score)] }),
       field("gap", "gap", { digits: 2 }),
       field("95% interval", "low", { show: (row) => row.low == null ? "" : `${format(row.low, 2)} to ${format(row.high, 2)}` }),
       field("verdict", "state"), field("fold sd", "fold_std", { digits: 2 }), field("seed sd", "seed_std", { digits: 2 }),
       field("folds", "folds"), field("seeds", "seeds"), field("leaderboard", "leaderboard"),
       ...ranking.options.map((title, index) => ({ title, value: (row) => row.options[index], style: "option" })),
     ], ranking.rows);
+    for (const row of ranking.rows.filter((row) => row.leak)) {
+      add(parent, "p", { className: "hint leaked" }, `${row.name} has a leak, which allow_leak let through: ${row.leak}`);
+    }
   }
 }
 

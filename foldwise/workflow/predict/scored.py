@@ -1,0 +1,151 @@
+"""What is shipped is what was scored: the same runs, weights and settings, unless the user asks for others."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+from foldwise.config.options import OPTIONS
+from foldwise.core.console import warn
+from foldwise.core.errors import UsageError, first_few
+from foldwise.core.files import read_json
+from foldwise.core.secrets import masked
+from foldwise.store.describe import describe
+from foldwise.store.run_folder import REPLACED, fold_name, is_fold_name
+from foldwise.store.runs import StoredRun
+from foldwise.store.summary import SUMMARY
+from foldwise.workflow.experiments import Experiment
+
+_PRECISION = ("mixed_precision", "amp_dtype", "tf32")
+_WEIGHTS_SHOWN = 10
+
+
+def require_as_scored(experiment: Experiment) -> Experiment:
+    """Refuse an experiment that has lost folds to other settings, or whose summary is of other runs."""
+    experiment.require_finished()
+    _refuse_lost_folds(experiment)
+    summary = experiment.written_summary
+    if summary and not experiment.is_summed_up:
+        then, now = summary.runs, experiment.records
+        changed = [record for record in [*then, *now] if (record in then) != (record in now)] or now
+        names = dict.fromkeys(f"{fold_name(record['fold'])} seed {record['seed']}" for record in changed)
+        raise UsageError(
+            f"The runs of {experiment.path} have changed since cv scored them and wrote its submission: "
+            f"{first_few(names)}. Run cv again, which trains only what is missing, or remove its {SUMMARY}."
+        )
+    if summary and summary.missing_folds:
+        warn(f"{experiment.path} has no run of fold {first_few(summary.missing_folds)}. It was scored without them.")
+    others = [run.name for run in experiment.left_out if run.result and run.identity != experiment.identity]
+    if others:
+        warn(f"Left out, since their settings, code or data differ: {first_few(others)}.")
+    return experiment
+
+
+def scored_checkpoint(run: StoredRun, which: str | None = None) -> Path:
+    """The weights that made the run's own predictions, unless `which` asks for "last" or "best". They may be gone."""
+    if which:
+        return run.folder.checkpoint(which)
+    named = _own_checkpoint_named(run)
+    if named:
+        return run.folder.checkpoint(named)
+    if run.final_result.training.best_epoch is None:
+        return run.folder.checkpoint("last")
+    return run.folder.checkpoint(run.final_result.final_weights)
+
+
+def require_weights(experiments: Iterable[Experiment], in_a_blend: bool, which: str | None = None) -> None:
+    """Name all that are gone, before any work."""
+    gone = []
+    for experiment in experiments:
+        for run in experiment.runs:
+            checkpoint = scored_checkpoint(run, which)
+            if not checkpoint.is_file():
+                gone.append(run.folder.path / checkpoint.name)
+    if not gone:
+        return
+    names = first_few(gone, _WEIGHTS_SHOWN)
+    if in_a_blend and not which:
+        raise UsageError(
+            f"The weights that the blend scored are gone, also from {REPLACED}/: {names}. "
+            "Any file that has such a name now is a later run's. Blend again."
+        )
+    raise UsageError(f"There is no {names}. Runs keep their weights with save_checkpoint, and sweeps only the best.")
+
+
+def warn_of_overrides(experiments: Iterable[Experiment], overrides: Mapping[str, Any]) -> None:
+    """A folder tells where the new data lies, and the options that are not named here only change the speed."""
+    if not overrides:
+        return
+    changes = []
+    for experiment in experiments:
+        scored = vars(experiment.config())
+        for key, value in overrides.items():
+            if key == "final_weights":
+                changes += _changes_of_weights(experiment, value)
+            elif key in scored and _may_change_predictions(key, value) and describe(value) != describe(scored[key]):
+                changes.append(f"{key} is {masked(value, key)!r}, and was {masked(scored[key], key)!r}")
+    if changes:
+        warn(f"This is not what was scored: {'; '.join(dict.fromkeys(changes))}.")
+
+
+def _refuse_lost_folds(experiment: Experiment) -> None:
+    """A fold that was never started is none: some folds alone may be run on purpose."""
+    used = {fold_name(fold) for fold in experiment.by_fold}
+    if used <= {fold_name(None), fold_name(-1)}:
+        return
+    lost = []
+    for folder in sorted(experiment.path.glob("fold[0-9]*")):
+        if folder.name in used or not is_fold_name(folder.name):
+            continue
+        others = [run for run in experiment.left_out if run.folder.path == folder]
+        if any(run.result for run in others):
+            lost.append(f"{folder.name} has other settings, code or data")
+        elif others:
+            lost.append(f"{folder.name} has not finished, and has other settings, code or data")
+        elif any(folder.glob(f"{REPLACED}/*/result_seed*.json")):
+            lost.append(f"{folder.name} was moved to {REPLACED}/")
+    if lost:
+        raise UsageError(
+            f"{experiment.path} would predict with {first_few(sorted(used))} alone: {first_few(lost)}. "
+            "Run cv with the settings that you want, or move those folds' folders away to do without them."
+        )
+
+
+def _own_checkpoint_named(run: StoredRun) -> str | None:
+    """Such as "step40", if `--train False --pretrained_weights` had the run predict with that checkpoint of its own."""
+    saved = read_json(run.folder.config)
+    weights = saved.get("pretrained_weights")
+    if isinstance(weights, list) and weights:
+        weights = weights[max(run.fold or 0, 0)]
+    if saved.get("train", True) or not weights or run.manifest.inference_only:
+        return None
+    file = PurePath(os.path.normpath(weights))
+    if not file.match(run.folder.checkpoint("*").name):
+        return None
+    started_from_another = "pretrained_weights" in run.manifest.parts.weights
+    if started_from_another and not _same_place(file.parent, PurePath(saved["output_dir"], fold_name(run.fold))):
+        return None
+    return file.stem.removeprefix("checkpoint_").removesuffix(f"_seed{run.seed}")
+
+
+def _same_place(one: PurePath, other: PurePath) -> bool:
+    """By their spelling, since the folder that they counted from may be another by now."""
+    if one.is_absolute() == other.is_absolute():
+        return one == other
+    shared = min(len(one.parts), len(other.parts))
+    return one.parts[-shared:] == other.parts[-shared:]
+
+
+def _changes_of_weights(experiment: Experiment, which: str) -> list[str]:
+    changes = []
+    for run in experiment.runs:
+        scored = scored_checkpoint(run)
+        if scored != scored_checkpoint(run, which):
+            changes.append(f"final_weights is {which!r}, and the score is that of {scored.name.partition('_seed')[0]}")
+    return changes
+
+
+def _may_change_predictions(key: str, value: Any) -> bool:
+    if key in OPTIONS:
+        return key in _PRECISION
+    return not (isinstance(value, str | Path) and os.path.isdir(value))
