@@ -40,6 +40,7 @@ def done(trained, project):
 
 def predict(project, run, *flags, table=TEST, status=0, **how):
     outcome = project.foldwise("predict", run, "--test_df", table, "-o", "out.csv", *flags, status=status, **how)
+    project.told = outcome.stderr
     return outcome.stderr if status else pd.read_csv(project / "out.csv", float_precision="round_trip")
 
 
@@ -72,7 +73,9 @@ def test_with_no_sample_rows_follow_a_table_of_another_size(done):
     out = predict(done, "output/b", "--gain", 2, table="few.csv")
     assert out["id"].tolist() == ["t5", "t2", "t7"]
     np.testing.assert_allclose(out["y"], 2 * saved(done, "b")[out["id"]], atol=1e-6)
-    last = predict(done, "output/b", "--final_weights", "last")
+    assert "not what was scored: gain is 2.0, and was 1.0" in done.told
+    last = predict(done, "output/b", "--final_weights", "last", "--gain", 1, "--batch_size", 2)
+    assert done.told.endswith("scored: final_weights is 'last', and the score is that of checkpoint_best.\n")
     assert np.abs(last["y"].to_numpy() - saved(done, "b").to_numpy()).max() > 0.01
 
 

@@ -1,5 +1,6 @@
 """Read an experiment's folder: the runs that belong together, their predictions, and the rows that score them."""
 
+import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -161,6 +162,14 @@ class Experiment:
         cfg = self.project_of(run).load()
         set_run_values(cfg, run.folder.path, run.folder.assets, stage, seed=run.seed)
         cfg.label_range = cfg.label_range or run.manifest.overrides.get("label_range")
+        return cfg
+
+    def config_for_metric(self, scoring: Config) -> Config:
+        """For the metric of `scoring`, whose imports stay in place. Own keys, such as a threshold, are this one's."""
+        with imports_restored():
+            own = self.config()
+        cfg = copy.copy(scoring)
+        vars(cfg).update(vars(own), project_dir=scoring.project_dir, metric=scoring.metric)
         return cfg
 
     @cached_property

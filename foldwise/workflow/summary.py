@@ -219,7 +219,10 @@ class _Tally:
     def _pool_scores(self, oof: Predictions, rows: pd.DataFrame) -> None:
         """The summary changes only once all scores are in."""
         experiment, summary = self.experiment, self.summary
-        judge = Judge.of(self.scorer.config(), oof, rows)
+        cfg = self.scorer.config()
+        if self.scorer is not experiment:
+            cfg = experiment.config_for_metric(cfg)
+        judge = Judge.of(cfg, oof, rows)
         metrics = {name: finite_or_none(value) for name, value in judge.scores().items()}
         if "score" not in metrics:
             raise UsageError("calc_metric gave no score for the OOF.")

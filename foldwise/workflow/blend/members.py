@@ -110,7 +110,7 @@ class Stack:
         oof = members[0].read_oof(cfg)
         oof.require_unique_ids()
         self._first_name = oof.name
-        oof, self.rows = truth.pair(oof)
+        oof, self.rows = _beside_the_table(members[0], oof, truth)
         self.first_of_id = ~oof.ids.duplicated().to_numpy()  # the table may have several rows for an id
 
         if isinstance(members[0], ExperimentMember):
@@ -163,6 +163,16 @@ class Stack:
         are_scored = np.isin(self.columns, self._layout.columns_of_all(as_list(self._cfg.target_cols)))
         if (np.abs(values[:, are_scored] - 0.5) > 0.5 + 1e-6).any():
             raise UsageError(f"{name} has values outside 0 to 1, and {self._cfg.metric} needs probabilities.")
+
+
+def _beside_the_table(member: Member, oof: Predictions, truth: Truth) -> tuple[Predictions, pd.DataFrame]:
+    try:
+        return truth.pair(oof)
+    except UsageError as error:
+        if isinstance(member, ExperimentMember) and member.experiment.changed_table:
+            table = member.experiment.changed_table
+            raise UsageError(f"{error} {table} has changed since its runs were made. Run its cv again.") from None
+        raise
 
 
 def _folds_of_outside(oof: Predictions, rows: pd.DataFrame) -> np.ndarray:

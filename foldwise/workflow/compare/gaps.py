@@ -1,6 +1,7 @@
 """Each experiment's gap to a leader, with its noise, on the rows that both have."""
 
 import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ def store_scores(experiment: Experiment) -> None:
     if summary and summary.pooled and metric and isinstance(metric.score, MeanOverRows):
         gaps = Gaps(experiment, summary, RESAMPLES, scorer=experiment)
         if gaps.stock_judge:
-            gaps.all_rows.scores(experiment)
+            gaps.all_rows.scores(experiment, summary)
 
 
 class Gaps:
@@ -63,12 +64,12 @@ class Gaps:
             if not shared.any():
                 raise UsageError("it shares no rows with the leader.")
             resampled = _Resampled(self, shared)
-        gaps = resampled.scores(other) - resampled.leader_scores
+        gaps = resampled.scores(other, summary) - resampled.leader_scores
         return Gap(float(gaps[0]), resampled.bootstrap.margin(gaps[1:]))
 
-    def own_judge(self, oof: Predictions, rows: pd.DataFrame) -> Judge:
+    def own_judge(self, experiment: Experiment, oof: Predictions, rows: pd.DataFrame) -> Judge:
         cfg, calc_metric = self._own_metric
-        return Judge(cfg, calc_metric, oof.without_folds(), rows)
+        return Judge(experiment.config_for_metric(cfg), calc_metric, oof.without_folds(), rows)
 
     @cached_property
     def _own_metric(self) -> tuple[Config, Callable[..., Any]]:
@@ -100,21 +101,21 @@ class _Resampled:
 
     @cached_property
     def leader_scores(self) -> np.ndarray:
-        return self.scores(self.gaps.leader)
+        return self.scores(self.gaps.leader, self.gaps.summary)
 
-    def scores(self, experiment: Experiment) -> np.ndarray:
+    def scores(self, experiment: Experiment, summary: Summary) -> np.ndarray:
         """The score on all these rows, and then on each half."""
         key = digest([self.key, experiment.records, experiment.results_digest])
         file = experiment.path / CACHE
         stored = _stored_scores(file, key)
-        if stored is not None and self.stock_judge:
+        if stored is not None and _is_the_score(stored[0], summary):
             return stored
 
         oof = experiment.read_oof().pick(self.ids, str(self.gaps.leader.path))
-        judge = self._judge_for(oof)
+        judge = self._judge_for(experiment, summary, oof)
         values = oof.array(judge.columns)
         whole = judge.score(values)
-        if stored is not None and stored[0] == whole:  # an own metric may read settings that the key does not hold
+        if stored is not None and stored[0] == whole:  # a metric may read what the key does not hold
             return stored
         scores = np.array([whole, *self.bootstrap.scores(judge, values)])
         if self.has_all_rows or experiment is not self.gaps.leader:  # the leader keeps those of all its rows
@@ -122,10 +123,14 @@ class _Resampled:
                 write_text(file, json.dumps({"key": key, "scores": scores.tolist()}))
         return scores
 
-    def _judge_for(self, oof: Predictions) -> AnyJudge:
-        if self.stock_judge and self.stock_judge.columns == oof.numeric_columns:
-            return self.stock_judge
-        return self.gaps.own_judge(oof, self.rows)
+    def _judge_for(self, experiment: Experiment, summary: Summary, oof: Predictions) -> AnyJudge:
+        """An edited metric may give the stock one's score with the leader's settings, and another with these."""
+        judge = self.stock_judge
+        if judge and judge.columns == oof.numeric_columns:
+            can_be_checked = summary.ids == self.gaps.summary.ids and self.has_all_rows
+            if not can_be_checked or _is_the_score(judge.score(oof.array(judge.columns)), summary):
+                return judge
+        return self.gaps.own_judge(experiment, oof, self.rows)
 
     def _digest_of_rows(self) -> str:
         cfg = self.gaps.leader.options
@@ -134,6 +139,10 @@ class _Resampled:
         else:
             deciding = self.rows.astype(str)  # an own metric may read any column
         return digest(pd.util.hash_pandas_object(deciding, index=False).to_numpy().tobytes())
+
+
+def _is_the_score(score: float, summary: Summary) -> bool:
+    return summary.score is not None and math.isclose(score, summary.score, rel_tol=1e-9)
 
 
 def _stored_scores(file: Path, key: str) -> np.ndarray | None:
