@@ -12,7 +12,9 @@ TAKES_OVERRIDES = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="the experiment's name in the bucket")
+    parser.add_argument(
+        "name", metavar="NAME", help="the experiment's name in the bucket, such as cfg_x or cfg_x@out+a"
+    )
     parser.add_argument("-o", "--output", metavar="DIR", help="the folder to fill (default: output/NAME)")
     add_bucket_arguments(parser)
 

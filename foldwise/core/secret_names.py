@@ -97,7 +97,7 @@ def is_ordinary(text: str) -> bool:
 
 
 def looks_random(text: str) -> bool:
-    if not re.fullmatch(r"[\w.:/+=-]{16,}", text, re.ASCII):
+    if not re.fullmatch(r"[\w.:/+=-]{16,}", text, re.ASCII) or "://" in text:
         return False
     if _UUID.fullmatch(text):
         return True

@@ -14,7 +14,7 @@ from foldwise.sync.s3.connection import Connection
 from foldwise.sync.s3.errors import BucketError, Damaged, Refused, Unreachable
 from foldwise.sync.s3.names import names_under, run_title, runs_among
 from foldwise.sync.s3.operations import Operations
-from foldwise.sync.s3.settings import KEYS, LOCATION, Settings
+from foldwise.sync.s3.settings import DEFAULT_FOLDER, KEYS, LOCATION, Settings, portable_folder
 from foldwise.workflow.overwriting import output_path, refuse_replacing
 
 
@@ -36,11 +36,12 @@ def push(output_dir: str | Path, cfg: Any = None, **flags: Any) -> Transfer:
     runs = runs_among(names, root)
     if any(run.path == root for run in runs):
         raise UsageError(f"{output_dir} is one fold's folder. Give the experiment's, which is {root.parent}.")
-    settings = _settings(cfg, flags, runs, root.name)
+    settings = _with_folder(_settings(cfg, flags, runs, root.name), runs, root)
     transfer = Transfer(settings.url, root)
     try:
         with closing(Connection(settings, root)) as connection:
             connection.check_writable()
+            transfer.url = connection.settings.url
             connection.call(Operations.send_loose_files, root)
             for run in runs:
                 if not connection.call(Operations.send_run_unless_behind, run):
@@ -58,15 +59,37 @@ def pull(name: str, output_dir: str | Path | None = None, cfg: Any = None, **fla
         raise UsageError(f"{name!r} is no experiment's name.")
     root = output_path(output_dir or Path("output", name)).resolve()
     settings = _settings(cfg, {**flags, "name": name}, [], name)
+    folders = [portable_folder(output_dir, name)]
+    if settings.folder != DEFAULT_FOLDER:  # the config's
+        folders.insert(1 if output_dir else 0, settings.folder)
+    settings = replace(settings, folder=DEFAULT_FOLDER)
     transfer = Transfer(settings.url, root)
     try:
         with closing(Connection(settings, root)) as connection:
+            _choose_place(connection, folders, transfer)
             _download_all(connection, transfer)
     except Refused as error:
         raise UsageError(f"Cannot read {settings.url}: {error}.") from None
     except (BucketError, OSError) as error:
         raise FoldwiseError(f"The download from {settings.url} stopped: {error}. The same command goes on.") from None
     return transfer
+
+
+def _choose_place(connection: Connection, folders: list[str], transfer: Transfer) -> None:
+    """Of the experiments of this name: the one from the first of these folders, else the plain one, or the only one."""
+    settings = connection.settings
+    places = connection.call(Operations.places)
+    if not places:
+        return
+    meant = [replace(settings, folder=folder).place_by_folder for folder in folders] + [settings.name]
+    matches = [place for place in meant if place in places] or places
+    if matches[0] not in meant and len(matches) > 1:
+        raise UsageError(f"{settings.name} was run in several folders. Pull one of: {', '.join(places)}.")
+    connection.go_to(matches[0])
+    transfer.url = connection.settings.url
+    others = [place for place in places if place != matches[0]]
+    if others:
+        transfer.notes.append(f"This is {matches[0]}. From other folders, the bucket also has: {', '.join(others)}.")
 
 
 def _download_all(connection: Connection, transfer: Transfer) -> None:
@@ -110,6 +133,18 @@ def _settings(cfg: Any, flags: Mapping[str, Any], runs: list[RunFolder], default
     if any(getattr(settings, key) == MASK for key in KEYS):
         raise UsageError(f"{MASK} stands for a hidden key. Give the key itself, or the usual AWS credentials.")
     return settings
+
+
+def _with_folder(settings: Settings, runs: list[RunFolder], root: Path) -> Settings:
+    """With the output_dir that the runs were made for, which a folder that was moved or pulled keeps."""
+    configs = [read_json(run.config) for run in runs if run.config.exists()]
+    named_so = [config for config in configs if config.get("name") == settings.name]
+    if not named_so:  # --name gives another, which is taken as it is
+        return replace(settings, folder=DEFAULT_FOLDER, place=settings.name)
+    folders = {portable_folder(config.get("output_dir"), settings.name) for config in named_so}
+    if len(folders) == 1:
+        return replace(settings, folder=folders.pop())
+    return replace(settings, folder=portable_folder(root, settings.name))
 
 
 def _saved_options(runs: list[RunFolder], keys: list[str]) -> dict[str, Any]:

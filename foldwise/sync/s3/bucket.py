@@ -1,14 +1,16 @@
 """An experiment's objects, by names relative to its root. All that goes up or comes down is verified."""
 
+import copy
 import io
 import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO
+from urllib.parse import quote, unquote
 
 from foldwise.sync.s3.client import make_client, transfer_config
 from foldwise.sync.s3.errors import BucketError, Changed, Damaged, translated_errors
@@ -17,6 +19,8 @@ from foldwise.sync.s3.snapshot import Snapshot, Snapshots, VerifyingReader, hash
 
 PART_SIZE = 16 << 20
 COPY_PART_SIZE = 256 << 20
+_ORIGIN = "origin"
+_ORIGIN_PREFIX = "output_dir="  # stores drop an empty value
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,33 @@ class Bucket:
         self._name = settings.s3_bucket_name
         self._digests: dict[tuple[str, str], str | None] = {}  # by name and ETag
         self._furthest: dict[tuple[str, ...], int] = {}  # of each transfer, over all its attempts
+
+    def at(self, place: str) -> "Bucket":
+        """The objects under another name, through the same client."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, place=place)
+        other._digests = {}
+        other._furthest = {}
+        return other
+
+    def places(self) -> list[str]:
+        """The names that experiments of this name have for their output_dir."""
+        start = self.at(f"{self.settings.name}@").settings.root.removesuffix("/")
+        found = []
+        with translated_errors():
+            paginator = self.client.get_paginator("list_objects_v2")
+            for page in paginator.paginate(Bucket=self._name, Prefix=start, Delimiter="/"):
+                for item in page.get("CommonPrefixes", []):
+                    found.append(f"{self.settings.name}@{item['Prefix'].removeprefix(start).removesuffix('/')}")
+        return found
+
+    def origin(self, name: str) -> str | None:
+        """The output_dir that the object was uploaded from, if that was noted."""
+        noted = _metadata(self._head(name)).get(_ORIGIN)
+        self.on_progress()
+        if noted is None:
+            return None
+        return unquote(noted.removeprefix(_ORIGIN_PREFIX))
 
     def check_writable(self) -> None:
         with translated_errors():
@@ -79,13 +110,16 @@ class Bucket:
         with self.snapshots.open(path) as snapshot:
             return self.holds(stored, snapshot)
 
-    def upload(self, name: str, snapshot: Snapshot) -> Stored:
+    def upload(self, name: str, snapshot: Snapshot, with_origin: bool = False) -> Stored:
+        metadata = {"sha256": snapshot.sha256}
+        if with_origin:
+            metadata[_ORIGIN] = _ORIGIN_PREFIX + quote(self.settings.folder)
         with translated_errors():
             self.client.upload_fileobj(
                 VerifyingReader(snapshot),
                 self._name,
                 self._key(name),
-                ExtraArgs={"Metadata": {"sha256": snapshot.sha256}},
+                ExtraArgs={"Metadata": metadata},
                 Callback=self._counter("upload", name, snapshot.sha256),
                 Config=transfer_config(snapshot.size, PART_SIZE),
             )
@@ -169,6 +203,9 @@ class Bucket:
 
 
 def _sha256_in(head: dict[str, Any]) -> str | None:
-    """Stores differ in the letter case of metadata."""
-    metadata = {key.lower(): value for key, value in head.get("Metadata", {}).items()}
-    return metadata.get("sha256")
+    return _metadata(head).get("sha256")
+
+
+def _metadata(head: dict[str, Any]) -> dict[str, str]:
+    """Stores differ in its letter case."""
+    return {key.lower(): value for key, value in head.get("Metadata", {}).items()}

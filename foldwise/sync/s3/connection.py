@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,7 +31,7 @@ class Connection:
 
     def __init__(self, settings: Settings, root: Path) -> None:
         remember(asdict(settings))
-        self._settings = settings
+        self.settings = settings
         self._root = root
         self._worker: _Worker | None = None
 
@@ -45,7 +45,7 @@ class Connection:
     def call(self, operation: Callable[..., T], *arguments: Any, seconds: float | None = None) -> T:
         """Run a method of Operations. Raises BucketError once nothing has moved for `seconds`, or s3_retry_seconds."""
         if seconds is None:
-            seconds = self._settings.s3_retry_seconds
+            seconds = self.settings.s3_retry_seconds
         try:
             reply = self._open().ask(worker.Request(operation, arguments), max(seconds, _LEAST_SECONDS))
         except BaseException:
@@ -55,11 +55,24 @@ class Connection:
             raise reply.error
         return reply.value
 
+    def go_to(self, place: str) -> None:
+        """From here on, work under this name in the bucket."""
+        if place != self.settings.likely_place:
+            self.close()  # the next call starts a worker for that name
+            self._worker = None
+        self.settings = replace(self.settings, place=place)
+
+    def find_place(self, seconds: float | None = None) -> None:
+        """Settle the name that the experiment is uploaded under."""
+        if self.settings.place is None:
+            self.go_to(self.call(Operations.place_to_write, seconds=seconds))
+
     def check_writable(self) -> None:
-        """That the bucket exists, and takes writes with this key."""
-        url = self._settings.url
+        """That the bucket exists, and takes writes with this key. It settles the experiment's name there too."""
+        url = self.settings.url
         try:
             self.call(Operations.check_writable, seconds=CHECK_SECONDS)
+            self.find_place(CHECK_SECONDS)
         except Refused as error:
             raise UsageError(f"Cannot write to {url}: {error}.") from None
         except BucketError as error:
@@ -72,7 +85,7 @@ class Connection:
     def _open(self) -> "_Worker":
         if self._worker is None or not self.is_open:
             self.close()
-            self._worker = _Worker(self._settings, self._root)
+            self._worker = _Worker(self.settings, self._root)
         return self._worker
 
 

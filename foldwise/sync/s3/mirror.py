@@ -4,20 +4,23 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError
+from foldwise.store.records import Manifest
 from foldwise.store.run_folder import RunFolder
 from foldwise.sync.s3.connection import Connection
 from foldwise.sync.s3.errors import BucketError
-from foldwise.sync.s3.operations import Operations
+from foldwise.sync.s3.operations import ListedRun, Operations
 from foldwise.sync.s3.settings import Settings
 from foldwise.sync.s3.worker import FilesChanged, Follow
 
 if TYPE_CHECKING:
-    from foldwise.store.plan import Found
+    from foldwise.store.plan import Found, Wanted
 
 _LONGEST_OUTAGE_THAT_HOLDS_UP_TRAINING = 10
 
@@ -28,27 +31,57 @@ class Mirror:
     """The bucket's side of one fold's folder. Building it checks the bucket and the key."""
 
     def __init__(self, cfg: Any, folder: Path) -> None:
-        self._settings = Settings.of(cfg)
+        self._cfg = cfg
         self._folder = Path(folder).absolute()
         self._followed: RunFolder | None = None
         self._lock = threading.Lock()  # the thread that writes checkpoints pokes
-        self._connection = Connection(self._settings, self._folder.parent)
+        self._connection = Connection(Settings.of(cfg), self._folder.parent)
         weakref.finalize(self, self._connection.close)  # for a run that fails before it is followed
         self._connection.check_writable()
+        self._settings = self._connection.settings
 
     def runs(self) -> list["Found"]:
         """This fold's runs in the bucket."""
         from foldwise.store.plan import Found  # it imports pandas, which would slow the worker's start
 
-        listed = self._read(Operations.list_fold, self._folder)
-        return [Found(run.folder, run.manifest, run.finished) for run in listed]
+        listed = [*self._elsewhere, *self._read(Operations.list_fold, self._folder)]
+        by_seed = {run.folder.seed: run for run in sorted(listed, key=lambda run: run.finished)}
+        return [Found(run.folder, run.manifest, run.finished) for run in by_seed.values()]
 
     def fetch(self, run: RunFolder) -> bool:
         """Download the run if the disk lacks it or is behind. The caller holds the run's lock."""
-        fetched = self._read(Operations.fetch_run, RunFolder(self._folder, run.seed))
-        if fetched:
-            say(f"Downloaded seed {run.seed} from {self._settings.url}{self._folder.name}/")
+        run = RunFolder(self._folder, run.seed)
+        fetched = self._fetch_from(run, self._settings.likely_place)
+        if run.finished:
+            return fetched
+        for listed in self._elsewhere:
+            if listed.folder == run and listed.place:
+                fetched |= self._fetch_from(run, listed.place)
         return fetched
+
+    def _fetch_from(self, run: RunFolder, place: str) -> bool:
+        fetched = self._read(Operations.fetch_run, run, place)
+        if fetched:
+            say(f"Downloaded seed {run.seed} from {replace(self._settings, place=place).url}{self._folder.name}/")
+        return fetched
+
+    @cached_property
+    def _elsewhere(self) -> list[ListedRun]:
+        """The runs under other names that this command goes on with, finished ones first. They are only read."""
+        listed = self._read(Operations.list_fold_elsewhere, self._folder)
+        ours = [run for run in listed if not run.only_if_wanted or self._is_wanted(run.manifest)]
+        return sorted(ours, key=lambda run: run.finished, reverse=True)
+
+    def _is_wanted(self, manifest: Manifest) -> bool:
+        from foldwise.store.plan import changes_to_training
+
+        return not changes_to_training(self._wanted, manifest)
+
+    @cached_property
+    def _wanted(self) -> "Wanted":
+        from foldwise.store.plan import Wanted
+
+        return Wanted.of(self._cfg)
 
     def follow(self, run: RunFolder) -> None:
         """From now until `finish`, upload the run in the background whenever poked."""
@@ -80,9 +113,9 @@ class Mirror:
         finally:
             self._connection.close()
 
-    def _read(self, operation: Callable[..., T], argument: object) -> T:
+    def _read(self, operation: Callable[..., T], *arguments: object) -> T:
         try:
-            return self._connection.call(operation, argument)
+            return self._connection.call(operation, *arguments)
         except BucketError as error:
             raise BucketError(f"Cannot read {self._settings.url}: {error}. Give the same command again.") from None
 
@@ -103,6 +136,7 @@ def upload_s3(cfg: Any) -> None:
         seconds = min(seconds, _LONGEST_OUTAGE_THAT_HOLDS_UP_TRAINING)
     try:
         with closing(Connection(settings, root)) as connection:
+            connection.find_place(seconds)
             connection.call(Operations.send_loose_files, run.path, seconds=seconds)
             connection.call(Operations.send_run_unless_behind, run, seconds=seconds)
     except (FoldwiseError, OSError) as error:

@@ -1,6 +1,6 @@
 """What a run, `push` and `pull` ask of the bucket. These run in the worker, which repeats one that fails."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from foldwise.store.records import Manifest
@@ -9,6 +9,7 @@ from foldwise.sync.s3.bucket import Bucket, Stored
 from foldwise.sync.s3.download import Downloader, Downloads
 from foldwise.sync.s3.errors import Damaged
 from foldwise.sync.s3.names import folder_name, outside_runs, run_title, runs_among
+from foldwise.sync.s3.places import origin_of, place_to_write
 from foldwise.sync.s3.remote_run import RemoteRun
 from foldwise.sync.s3.upload import Uploader
 
@@ -18,6 +19,8 @@ class ListedRun:
     folder: RunFolder
     manifest: Manifest
     finished: bool
+    place: str | None = None  # if it lies under another name than the experiment's
+    only_if_wanted: bool = False  # it may be another experiment's, and then has other settings
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,16 @@ class Operations:
     def check_writable(self) -> None:
         self._bucket.check_writable()
 
+    def place_to_write(self) -> str:
+        return place_to_write(self._bucket, self._root)
+
+    def places(self) -> list[str]:
+        """All the names that experiments of this name have in the bucket."""
+        name = self._bucket.settings.name
+        if self._bucket.at(name).listing():
+            return [name, *self._bucket.places()]
+        return self._bucket.places()
+
     def send_run(self, run: RunFolder) -> None:
         self._uploader.send_run(run)
 
@@ -56,14 +69,35 @@ class Operations:
 
     def list_fold(self, folder: Path) -> list[ListedRun]:
         listing = self._bucket.listing(folder_name(folder, self._root))
-        runs = []
-        for run in runs_among(listing, self._root):
-            if run.path != folder:
+        return self._listed(
+            self._bucket, listing, [run for run in runs_among(listing, self._root) if run.path == folder]
+        )
+
+    def list_fold_elsewhere(self, folder: Path) -> list[ListedRun]:
+        """The runs that the same command may have left under another name, from another machine or from format 1."""
+        settings = self._bucket.settings
+        found = []
+        for place in [settings.name, *self._bucket.places()]:
+            if place == settings.likely_place:
                 continue
-            remote = RemoteRun(self._bucket, self._root, run, listing)
-            if remote.manifest is not None:
-                runs.append(ListedRun(run, remote.manifest, remote.finished))
-        return runs
+            bucket = self._bucket.at(place)
+            listing = bucket.listing(folder_name(folder, self._root))
+            for run in runs_among(listing, self._root):
+                if run.path != folder:
+                    continue
+                origin = origin_of(bucket, listing, run, self._root)
+                is_ours = origin.is_of(settings.folder, settings.name)
+                if not is_ours and not origin.may_have_moved_to(settings.folder, settings.name, run):
+                    continue
+                # The settings of a run of format 1 can be compared only once its source is on disk.
+                only_if_wanted = not is_ours and not origin.is_of_format_1
+                for listed in self._listed(bucket, listing, [run]):
+                    found.append(replace(listed, place=place, only_if_wanted=only_if_wanted))
+        return found
+
+    def _listed(self, bucket: Bucket, listing: dict[str, Stored], runs: list[RunFolder]) -> list[ListedRun]:
+        remotes = [RemoteRun(bucket, self._root, run, listing) for run in runs]
+        return [ListedRun(remote.run, remote.manifest, remote.finished) for remote in remotes if remote.manifest]
 
     def list_experiment(self) -> ListedExperiment | None:
         """What can be downloaded, or None if the bucket has nothing of that name."""
@@ -83,14 +117,15 @@ class Operations:
                 files.append(file)
         return files
 
-    def fetch_run(self, run: RunFolder) -> bool:
+    def fetch_run(self, run: RunFolder, place: str | None = None) -> bool:
         """Download the run if the disk lacks it or is behind, and say whether it was. The caller holds its lock."""
-        remote = RemoteRun(self._bucket, self._root, run)
+        bucket = self._bucket if place is None else self._bucket.at(place)
+        remote = RemoteRun(bucket, self._root, run)
         if remote.manifest is None:
             return False
         if run.manifest.exists() and not remote.is_ahead_of_disk():
             return False
-        self._downloader.receive_run(remote)
+        Downloader(bucket, self._root).receive_run(remote)
         return True
 
     def pull_run(self, run: RunFolder) -> str | None:

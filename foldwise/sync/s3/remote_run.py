@@ -26,6 +26,7 @@ class RemoteRun:
             listing = bucket.listing(self.folder)
         self.objects = {name: stored for name, stored in listing.items() if self._owns(name)}
         self.manifest = self._read_manifest()
+        self.was_trained = self._progress() == math.inf  # before an upload changes `objects`
 
     def name(self, path: Path) -> str:
         return name_of(path, self.root)

@@ -90,7 +90,7 @@ class Uploader:
     def _send_outputs(self, remote: RemoteRun, local: _LocalRun) -> None:
         """All but the result and the states, and then the manifest as it is."""
         run = remote.run
-        wanted = {remote.name(run.manifest), *remote.states()}
+        wanted = {remote.name(run.manifest), *remote.states(), *_final_weights(remote, local)}
         for file in run.files():
             goes_apart = file in (run.manifest, run.result) or run.resume in file.parents
             if not goes_apart and is_transferred(remote.name(file)):
@@ -144,10 +144,9 @@ class Uploader:
             self._keep_copies(remote, edited)
             return
         # Predicting again may yet rewrite anything but the weights.
-        weights = []
-        if local.finished or local.manifest.trained is not None:
-            weights = [name for name in outputs if name.startswith(remote.folder + "checkpoint_")]
-        self._keep_copies(remote, [name for name in outputs if name in differing or name not in weights])
+        weights = _final_weights(remote, local)
+        overwritten = [name for name in differing if (self.root / name).exists()]
+        self._keep_copies(remote, [name for name in outputs if name in overwritten or name not in weights])
         self._delete(remote, [result])
 
     def _keep_copies(self, remote: RemoteRun, names: Iterable[str]) -> None:
@@ -179,8 +178,18 @@ class Uploader:
     def _send(self, path: Path, snapshot: Snapshot, objects: dict[str, Stored]) -> None:
         name = name_of(path, self.root)
         if not self.bucket.holds(objects.get(name), snapshot):
-            objects[name] = self.bucket.upload(name, snapshot)
+            is_manifest = bool(runs_among([name], self.root))
+            objects[name] = self.bucket.upload(name, snapshot, with_origin=is_manifest)
             self.sent[name] = snapshot.size
+
+
+def _final_weights(remote: RemoteRun, local: _LocalRun) -> list[str]:
+    """Those that the bucket has of this trained run. They stay when they are deleted here to free the disk."""
+    is_trained = local.finished or local.manifest.trained is not None
+    if not is_trained or not remote.is_same_run(local.manifest) or not remote.was_trained:
+        return []
+    starts = (remote.folder + "checkpoint_", remote.name(remote.run.assets) + "/")
+    return [name for name in remote.objects if name.startswith(starts)]
 
 
 def _one_uploader(run: RunFolder) -> AbstractContextManager[object]:

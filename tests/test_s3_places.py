@@ -1,0 +1,135 @@
+"""Experiments of one name in several folders, and runs that change places on disk, against a real server."""
+
+import hashlib
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from foldwise.cli import main
+from foldwise.store.run_folder import RunFolder
+from foldwise.sync.s3 import Mirror, upload_s3
+from s3_server import end_run, on_disk, s3_client, start_run, store_fixture, train_to  # noqa: F401
+
+TOY = ["-C", "cfg_toy", "--name", "exp"]
+TRACE = {"TOY_TRACE": "trace"}
+
+
+def held(store, place, replaced=False):
+    store.root = f"{store.prefix}/{place}/"
+    return store.contents(replaced)
+
+
+def has_trained(project):
+    trace = project / "trace"
+    trained = trace.exists() and '"forward"' in trace.read_text()
+    trace.unlink(missing_ok=True)
+    return trained
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch, warm_python):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "executable", warm_python)
+    return tmp_path
+
+
+def stand_in(store, folder, run_id, fold="fold0"):
+    return end_run(train_to(start_run(Path(folder), run_id, fold=fold, output_dir=folder, **store.options()), 5))
+
+
+def mirrored(store, run):
+    """As train.py does. Returns whether the run was downloaded."""
+    mirror = Mirror(store.cfg(output_dir=str(run.path.parent)), run.path)
+    fetched = mirror.fetch(run)
+    mirror.follow(run)
+    mirror.finish()
+    return fetched
+
+
+def upload_as_format_1(store, folder):
+    store.root = f"{store.prefix}/exp/"
+    for name, content in on_disk(Path(folder)).items():
+        store.put(name, content, sha256=hashlib.sha256(content).hexdigest())
+
+
+def test_two_folders_of_one_config_can_both_be_pulled_and_resumed(project, store):
+    project.train(*TOY, *store.flags(), "--output_dir", "out/a")
+    project.train(*TOY, *store.flags(), "--output_dir", "out/b", "--lr", "1e-4")
+    a, b = on_disk(project / "out/a"), on_disk(project / "out/b")
+    assert (held(store, "exp@out+a"), held(store, "exp@out+b"), held(store, "exp")) == (a, b, {})
+    shutil.rmtree(project / "out")
+
+    assert "exp@out+a, exp@out+b" in project.foldwise("pull", "exp", *store.flags(), status=2).stderr
+    project.foldwise("pull", "exp@out+a", "-o", "copy", *store.flags())
+    project.foldwise("pull", "exp", "-o", "out/b", *store.flags())
+    assert (on_disk(project / "copy"), on_disk(project / "out/b")) == (a, b)
+    assert "need no transfer" in project.foldwise("push", "copy", *store.flags()).stdout
+
+    project.train(*TOY, *store.flags(), "--output_dir", project / "out/a", env=TRACE)
+    assert not has_trained(project) and on_disk(project / "out/a") == a
+
+
+def test_a_folder_that_has_another_name_on_each_machine_goes_on_only_with_its_own_settings(
+    project, store, tmp_path_factory
+):
+    disks = tmp_path_factory.mktemp("disks")
+    project.train(*TOY, *store.flags(), "--output_dir", disks / "job1")
+    first = on_disk(disks / "job1")
+    shutil.rmtree(disks / "job1")
+
+    project.train(*TOY, *store.flags(), "--output_dir", disks / "job2", env=TRACE)
+    assert not has_trained(project) and on_disk(disks / "job2") == first
+    said = project.train(*TOY, *store.flags(), "--output_dir", disks / "job3", "--lr", "1e-4").stdout
+    assert "Downloaded" not in said
+    assert held(store, "exp@" + str(disks / "job1").replace("/", "+")) == first
+
+
+def test_the_default_folder_has_the_plain_name_whoever_came_first(store, here, capsys):
+    other = stand_in(store, "runs/exp", "other")
+    upload_s3(store.cfg(output_dir="./runs/exp/", run_dir=other.path, seed=7))
+    assert main(["pull", "exp", "-o", "only", *store.flags()]) == 0
+    assert on_disk(here / "only") == on_disk(here / "runs/exp")
+
+    stand_in(store, "output/exp", "default")
+    assert main(["push", "output/exp", *store.flags()]) == 0
+    assert held(store, "exp") == on_disk(here / "output/exp")
+    assert main(["pull", "exp", "-o", "plain", *store.flags()]) == 0
+    assert on_disk(here / "plain") == on_disk(here / "output/exp")
+    assert "also has: exp@runs+exp" in capsys.readouterr().out
+
+
+def test_a_folder_that_was_moved_to_the_default_keeps_the_plain_name(store, here):
+    stand_in(store, "out/a", "one")
+    (here / "output").mkdir()
+    (here / "out/a").rename("output/exp")
+    mirrored(store, RunFolder(Path("output/exp/fold0"), 7))
+    mirrored(store, stand_in(store, "output/exp", "two", fold="fold1"))
+    assert held(store, "exp") == on_disk(here / "output/exp")
+
+
+def test_a_folder_that_format_1_put_under_the_plain_name_stays_there_and_is_never_displaced(store, here):
+    run = stand_in(store, "out/a", "released")
+    upload_as_format_1(store, "out/a")
+    shutil.rmtree("out")
+    assert mirrored(store, run)
+    mirrored(store, stand_in(store, "out/a", "later", fold="fold1"))
+    mirrored(store, stand_in(store, "output/exp", "default"))
+    assert held(store, "exp") == on_disk(here / "out/a") and held(store, "exp", replaced=True) == {}
+
+    assert main(["pull", "exp", *store.flags()]) == 0
+    assert on_disk(here / "output/exp") == held(store, "exp@output+exp")
+    assert on_disk(here / "output/exp", replaced=True) == {}
+
+
+def test_two_folders_that_format_1_mixed_each_get_their_own_runs_back(store, here):
+    a, b = stand_in(store, "out/a", "a"), stand_in(store, "out/b", "b", fold="fold1")
+    for folder in ("out/a", "out/b"):
+        upload_as_format_1(store, folder)
+    mixed, of_a = held(store, "exp"), on_disk(here / "out/a")
+    shutil.rmtree("out")
+    assert mirrored(store, a) and on_disk(here / "out/a") == of_a
+    assert not mirrored(store, RunFolder(a.path.with_name(b.path.name), 7))
+    mirrored(store, stand_in(store, "out/a", "another", fold="fold1"))
+    assert held(store, "exp") == mixed and held(store, "exp@out+a") == on_disk(here / "out/a")
