@@ -121,15 +121,20 @@ def test_a_table_of_another_name_with_other_labels_is_named(train):
 OWN_METRIC = "def calc_metric(cfg, out, df, pre): return (out.y - df.y - {}).abs().mean()"
 
 
-def test_the_latest_metric_scores_the_whole_ranking(folder, train):
+def test_the_latest_metric_scores_the_whole_ranking(folder, train, capsys):
     folder.write("metrics.py", OWN_METRIC.format(0))
     stage("a", shifted(train, 0.1)), stage("b", shifted(train, 0.8)), without_oof("masks", train)
+    blend(["output/a", "output/b"], "output/mix", "mean")
     assert compare().rows[2].name == "b"  # and this stores resampled scores
     folder.write("metrics.py", OWN_METRIC.format(1))
     stage("c", shifted(train, 1.5))
     assert scores() == pytest.approx({"b": 0.2, "c": 0.5, "a": 0.9, "masks": None})
     assert [row.gap for row in compare().rows[1:3]] == pytest.approx([0.3, 0.7])
     assert "code in b, a differs from the latest" in warnings() and "masks has no score: the metric" in warnings()
+    assert compare().blends[0].score is None and "mix has no score: the metric has changed" in warnings()
+
+    blend(["output/c", "output/a"], "output/mix", "mean")
+    assert compare().blends[0].score == pytest.approx(0.2) and "The metric of a," in capsys.readouterr().err
 
 
 def test_a_setting_that_the_metric_reads_stays_each_experiments_own(folder, train):

@@ -36,7 +36,7 @@ _SCRIPT = "predict.py"
 _ENTRIES = (_ABOUT, _LIB, _RUN, _SCRIPT)
 
 _PACKAGE = Path(__file__).parents[1]
-_MODEL_CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")
+_MODEL_CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR")
 _TRIAL_ROWS = 8
 _SCRIPT_TEXT = '''"""Predict with the runs in this folder. It needs no network, and foldwise need not be installed.
 
@@ -257,9 +257,7 @@ def _try_blend_source(bundle: Path) -> str | None:
 
 def _run_in_trial(trial: Path, arguments: list[str]) -> str | None:
     """In the working folder, from which the paths of the data count. Returns why it failed."""
-    (trial / "temporary").mkdir()
-    environment = os.environ | dict.fromkeys(_MODEL_CACHES, str(trial / "cache"))
-    environment |= {"TMPDIR": str(trial / "temporary"), "HF_HUB_OFFLINE": "1"}  # torch runs code that it writes there
+    environment = os.environ | dict.fromkeys(_MODEL_CACHES, str(trial / "cache")) | {"HF_HUB_OFFLINE": "1"}
     ended = _run_before_cleanup([sys.executable, str(trial / _SCRIPT), *arguments], env=environment)
     if ended.returncode == 0:
         return None

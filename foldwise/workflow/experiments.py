@@ -1,6 +1,5 @@
 """Read an experiment's folder: the runs that belong together, their predictions, and the rows that score them."""
 
-import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from foldwise.store.run_folder import RunFolder
 from foldwise.store.runs import StoredRun, find_experiments, runs_in
 from foldwise.store.summary import Summary, read_summary
 from foldwise.workflow.jobs.project import ProjectSpec
-from foldwise.workflow.saved_config import set_run_values, with_encoding
+from foldwise.workflow.saved_config import set_run_values, with_encoding, with_metric_of
 from foldwise.workflow.table_versions import changed_since, current_version, labels_key
 
 # The files of an experiment's folder, and of a blend's.
@@ -165,12 +164,9 @@ class Experiment:
         return cfg
 
     def config_for_metric(self, scoring: Config) -> Config:
-        """For the metric of `scoring`, whose imports stay in place. Own keys, such as a threshold, are this one's."""
+        """Its own settings with the metric of `scoring`, whose imports stay in place."""
         with imports_restored():
-            own = self.config()
-        cfg = copy.copy(scoring)
-        vars(cfg).update(vars(own), project_dir=scoring.project_dir, metric=scoring.metric)
-        return cfg
+            return with_metric_of(self.config(), scoring)
 
     @cached_property
     def written_summary(self) -> Summary | None:

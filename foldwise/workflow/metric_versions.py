@@ -28,7 +28,12 @@ def same_metric(one: StoredRun, other: StoredRun) -> bool:
     if metric_code(one) == metric_code(other):
         return True
     # Each stored format takes its digests in another way, so the saved files decide.
-    return all(_same_code(one.folder.source / file, other.folder.source / file) for file in metric_code(one))
+    return has_metric_of(other.folder.source, one)
+
+
+def has_metric_of(source: Path, run: StoredRun) -> bool:
+    """Whether a saved source holds the code that scored the run."""
+    return all(_same_code(run.folder.source / file, source / file) for file in metric_code(run))
 
 
 def _same_code(one: Path, other: Path) -> bool:

@@ -1,5 +1,6 @@
 """A config outside train.py, as a metric or `to_submission` gets it from a summary, a blend or `predict`."""
 
+import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,13 @@ def set_run_values(
     cfg.curr_stage = stage
     if seed is not None:
         cfg.seed = seed
+
+
+def with_metric_of(own: Config, scoring: Config) -> Config:
+    """For the metric's code of `scoring`, with the keys of `own`, such as a threshold, wherever it has them."""
+    cfg = copy.copy(scoring)
+    vars(cfg).update(vars(own), project_dir=scoring.project_dir, metric=scoring.metric)
+    return cfg
 
 
 def with_encoding(project: ProjectSpec, table_encoding: str | None) -> ProjectSpec:

@@ -177,8 +177,8 @@ class _Tally:
             if cause:
                 warn(f"{cause} So the score of {experiment.path} is the mean of its runs' scores.")
             return
-        cause = cause or "It has no predictions by id."
-        summary.no_score = f"{change}, and it cannot be scored anew. {cause} Run cv on all its folds again."
+        cause = cause or "it has no predictions by id."
+        summary.no_score = f"{change}, and it cannot be scored anew: {cause} Run cv on all its folds again."
         summary.score = None
         summary.folds = dict.fromkeys(summary.folds)
         summary.seeds = dict.fromkeys(summary.seeds)

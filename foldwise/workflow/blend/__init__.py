@@ -31,6 +31,7 @@ from foldwise.workflow.blend.thresholds import ThresholdSearch, apply_thresholds
 from foldwise.workflow.copying import copy_folder
 from foldwise.workflow.experiments import BLEND, OOF, SUBMISSION, TEST, first_of_leaks, is_blend
 from foldwise.workflow.jobs.project import ProjectSpec, without_secrets
+from foldwise.workflow.metric_versions import same_metric
 from foldwise.workflow.overwriting import checked_output
 from foldwise.workflow.readers import paths_in
 from foldwise.workflow.saved_config import set_run_values, with_encoding
@@ -65,6 +66,7 @@ def blend(
     if cfg is not None:
         cfg, truth = _given_config(cfg, out, table_encoding)
     elif isinstance(members[0], ExperimentMember):
+        _warn_of_other_metrics(members[0], members)
         cfg = members[0].experiment.config()
         truth = members[0].experiment.truth
         saved_source = members[0].experiment.representative.folder.source
@@ -101,6 +103,16 @@ def _given_config(given: Config, out: Path, table_encoding: str | None) -> tuple
         if cfg.label_range:
             cfg.config_overrides["label_range"] = cfg.label_range  # saved, for predicting without the table
     return cfg, truth
+
+
+def _warn_of_other_metrics(first: ExperimentMember, members: list[Member]) -> None:
+    runs = {member.name: member.experiment.representative for member in members if isinstance(member, ExperimentMember)}
+    others = [name for name, run in runs.items() if not same_metric(run, runs[first.name])]
+    if others:
+        warn(
+            f"The metric of {first_few(others)}, or its code, is not that of {first.name}, which scores all members "
+            "here. For another, name its experiment first, or give -C."
+        )
 
 
 def _warn_of_changed_tables(members: list[Member]) -> None:

@@ -18,7 +18,7 @@ from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.runs import find_experiments
 from foldwise.store.summary import Summary
 from foldwise.workflow.blend.record import Blend
-from foldwise.workflow.blend.rescoring import table_that_outdates
+from foldwise.workflow.blend.rescoring import THE_METRIC, change_that_outdates
 from foldwise.workflow.compare.bootstrap import RESAMPLES
 from foldwise.workflow.compare.differences import differing_options
 from foldwise.workflow.compare.gaps import Gap, Gaps
@@ -113,7 +113,7 @@ def compare(
         if resamples:
             tested = [row for row in others if top is None or row.rank <= top]
             warnings += _test_gaps(leader, tested, resamples, scorer)
-    blends = _load_blends(paths, table_encoding, warnings)
+    blends = [_as_it_stands(blend, rankings, warnings) for blend in _load_blends(paths, table_encoding, warnings)]
     return Comparison(sorted(rankings, key=len, reverse=True), warnings, blends)
 
 
@@ -162,23 +162,34 @@ def _load_experiments(paths: Sequence[str | Path], table_encoding: str | None, w
 
 
 def _load_blends(paths: Sequence[str | Path], table_encoding: str | None, warnings: list[str]) -> list[Blend]:
-    """Those that are named, or lie directly in a folder that is. One whose table has changed loses its scores."""
+    """Those that are named, or lie directly in a folder that is."""
     folders = []
     for path in map(Path, paths or ["output"]):
         folders += [path, *sorted(path.glob("*"))]
     blends = []
     for folder in dict.fromkeys(filter(is_blend, folders)):
         try:
-            blend = Blend.load(folder, table_encoding=table_encoding)
+            blends.append(Blend.load(folder, table_encoding=table_encoding))
         except UsageError as error:
             warnings.append(str(error))
-            continue
-        table = table_that_outdates(blend)
-        if table:
-            warnings.append(f"The blend {folder} has no score: {table} has changed since it was made. Blend again.")
-            blend = replace(blend, score=None, held_out_score=None)
-        blends.append(blend)
     return blends
+
+
+def _as_it_stands(blend: Blend, rankings: list[list[Row]], warnings: list[str]) -> Blend:
+    """Without its scores if the table has changed, or the metric of the ranking that its members are in."""
+    members = {(blend.path / member.path).resolve() for member in blend.members.values() if member.path}
+    scorer = None
+    for rows in rankings:
+        if rows[0].metric == metric_name(blend.metric) and any(row.path.resolve() in members for row in rows):
+            scorer = _scorer(row.experiment for row in rows)
+    changed = change_that_outdates(blend, scorer)
+    if changed is None:
+        return blend
+    advice = "Blend again."
+    if changed == THE_METRIC:
+        advice = "Blend again with -C, which takes today's."
+    warnings.append(f"The blend {blend.path} has no score: {changed} has changed since it was made. {advice}")
+    return replace(blend, score=None, held_out_score=None)
 
 
 def _scorer(experiments: Iterable[Experiment]) -> Experiment:
