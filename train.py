@@ -168,6 +168,9 @@ def main() -> None:
             return next(iter(loaders.values())).dataset
 
         net = get_model(cfg, Net, dataset_for_model)
+        if run.only_rescores:
+            run.finish(score.again(loaders.get("val")), score.again(loaders.get("test")))
+            return
         if cfg.pretrained_weights and not run.has_own_weights:
             load_checkpoint(cfg, net)
 

@@ -47,3 +47,4 @@ cfg.hflip = 0.5
 cfg.erase = 0.0
 cfg.mixup = 0.0  # its alpha
 cfg.tta = False  # average with the mirrored image
+cfg.predict_keys = ["tta"]  # changing one of these predicts again, and trains nothing

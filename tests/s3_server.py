@@ -190,7 +190,6 @@ MANIFEST = Manifest(
     fingerprint="",
     parts=Fingerprint({}, {}, {}, {}),
     predicted_with={},
-    paths={},
     world_size=1,
     inference_only=False,
     resume_from=None,

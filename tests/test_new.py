@@ -38,7 +38,7 @@ def test_a_new_folder_has_all_that_its_recipe_imports_and_no_more(tmp_path, monk
     load_config(["-C", f"cfg_{recipe}"], root=tmp_path)
     needed = set()
     for cfg in configs_of(recipe):
-        needed |= {file.relative_to(ROOT).as_posix() for file in all_sources(cfg)}
+        needed |= {source.file.relative_to(ROOT).as_posix() for source in all_sources(cfg)}
     assert needed | set(LISTING["common"]) == written
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from foldwise.core.errors import NewerFormat, UsageError
 from foldwise.store.identity import MICRO_BATCHES_A_STEP
+from foldwise.store.identity.changes import prediction_values
 from foldwise.store.plan import Action, Found, Wanted, is_current, make_plan
 from foldwise.store.records import Fingerprint, Manifest, TrainingSummary
 from foldwise.store.run_folder import RunFolder
@@ -21,10 +22,9 @@ MANIFEST = Manifest(
     seed_drawn=False,
     fold=0,
     config="cfg_x",
-    fingerprint=PARTS.digest(with_score=False),
+    fingerprint="f",
     parts=PARTS,
-    predicted_with=PARTS.after_training,
-    paths={},
+    predicted_with=prediction_values(PARTS),
     world_size=2,
     inference_only=False,
     resume_from=None,

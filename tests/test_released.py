@@ -13,6 +13,7 @@ import pytest
 import torch
 from scipy import stats
 
+from foldwise.store.runs import runs_in
 from harness import ROOT, Project, Run, largest_difference
 from reference import read_trace
 from staged import snapshot
@@ -35,6 +36,11 @@ def assert_same_table(file, expected):
     pd.testing.assert_frame_equal(pd.read_csv(file), pd.read_csv(expected), rtol=0, atol=1e-5)
 
 
+def copy_in_todays_scripts(stored):
+    for name in ("train.py", "utils.py"):
+        shutil.copy(ROOT / name, stored.root)
+
+
 def read_json(file):
     return json.loads(file.read_text())
 
@@ -54,6 +60,9 @@ def test_a_half_finished_run_with_ema_resumes_to_the_weights_of_an_undisturbed_o
 
 @pytest.mark.parametrize("config", ["cfg_toy", "cfg_kinds"])
 def test_a_finished_experiment_is_not_trained_again_and_sums_up_as_before(stored, config):
+    if config == "cfg_toy":
+        copy_in_todays_scripts(stored)
+        stored.append("models/mdl_toy.py", "# a comment")
     before = snapshot(stored / "output" / config)
     assert "has finished already" in stored.train("-C", config, env=TRACE).stdout
     assert stored.foldwise("cv", "-C", config, env=TRACE).stdout.count("has finished already") == 3
@@ -62,9 +71,9 @@ def test_a_finished_experiment_is_not_trained_again_and_sums_up_as_before(stored
     after = snapshot(stored / "output" / config)
     summary = stored / "output" / config / "cv.json"
     old, new = json.loads(before.pop(summary)), json.loads(after.pop(summary))
-    assert after == before
-    assert new.keys() == old.keys()
-    for key in old:
+    changed = [file.name for file in after.keys() | before.keys() if after.get(file) != before.get(file)]
+    assert changed == ["run_seed1.json"] * 3  # migrated
+    for key in old.keys() - {"format"}:
         assert new[key] == (old[key] if key in ("runs", "missing_runs") else pytest.approx(old[key])), key
 
 
@@ -79,6 +88,21 @@ def test_a_finished_run_predicts_again_and_goes_on_from_its_checkpoint(stored):
     stored.train("-C", "cfg_toy", "--epochs", 3, "--resume", "always", env=TRACE)
     assert read_trace(stored, "forward")[0]["seen"] == 56
     assert run.result["steps"] == 21
+
+
+def test_a_stored_run_pools_with_a_new_one_and_comes_back_when_it_was_replaced(stored):
+    copy_in_todays_scripts(stored)
+    result = stored.run().result
+    shutil.rmtree(stored / "output/cfg_toy/fold2")
+    stored.train("-C", "cfg_toy", "--fold", 2)
+    stored.train("-C", "cfg_toy", "--lr", 0.01)
+    stored.foldwise(
+        "predict", "output/blend", "--test_df", "input/test.csv", "-o", "out.csv", status=2
+    assert "comes back" in stored.train("-C", "cfg_toy", env=TRACE).stdout
+    assert not (stored / "trace").exists()
+    assert stored.run().result == result
+    assert [run.manifest.identity_format for run in runs_in(stored / "output/cfg_toy")] == [2, 1, 2]
+    assert len({run.identity for run in runs_in(stored / "output/cfg_toy")}) == 1
 
 
 def test_experiments_compare_blend_and_report_as_before(stored):
@@ -129,9 +153,11 @@ def test_a_sweep_keeps_its_trials_and_goes_on(stored):
     summary = stored / "output/swept/sweep/sweep.json"
     before = read_json(summary)
     command = ["sweep", "-C", "cfg_toy", "--name", "swept", "--trials"]
+    copy_in_todays_scripts(stored)
+    assert "dropout 0.0 -> 0.5" in stored.foldwise(*command, 2, "--dropout", 0.5, status=2).stderr
     stored.foldwise(*command, 2, env=TRACE)
     assert not (stored / "trace").exists()
-    assert read_json(summary) == before
+    assert read_json(summary) == before | {"format": 2}
 
     stored.foldwise(*command, 3)
     trials = read_json(summary)["trials"]
@@ -152,8 +178,7 @@ def test_a_sweep_that_kept_its_weights_goes_on_keeping_them(stored, kept, with_w
 def test_the_released_scripts_train_to_the_same_bits_as_todays(stored, ranks):
     flags = ["-C", "cfg_ema", "--amp_dtype", "fp16", "--train_val", "--nan_ids", "r4"]
     stored.train(*flags, "--name", "released", ranks=ranks)
-    for name in ("train.py", "utils.py"):
-        shutil.copy(ROOT / name, stored.root)
+    copy_in_todays_scripts(stored)
     stored.train(*flags, "--name", "today", ranks=ranks)
     assert_twins(stored.run("released"), stored.run("today"), same_code=False)
 

@@ -109,7 +109,6 @@ def test_a_finished_run_says_so_however_it_is_executed(project):
     execution = ["--num_workers", 1, "--log_steps", 3, "--save_steps", 2, "--cache", "/b/cache", "--s3_secret_key", "k"]
     again = project.train(*TOY, *execution, ranks=2)
     assert "has finished already" in again.stdout
-    assert "cache '/a/cache' -> '/b/cache'" in again.stderr
     assert "has finished already" in project.train(*TOY, "--grad_accumulation", 2, cold=True).stdout
     assert project.run().file("result", ".json").read_bytes() == before
 

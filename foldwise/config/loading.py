@@ -68,6 +68,17 @@ def load_config(
     return cfg
 
 
+def load_quietly(config: str, root: Path, overrides: Mapping[str, Any]) -> Config:
+    was_disabled = logger.disabled
+    level = logger.level  # loading a config sets it
+    logger.disabled = True
+    try:
+        return load_config(["-C", config], root, overrides)
+    finally:
+        logger.disabled = was_disabled
+        logger.setLevel(level)
+
+
 def derive_accumulation(cfg: Config) -> None:
     """Turn global_batch_size into grad_accumulation, once the number of ranks is known."""
     if not cfg.global_batch_size:
@@ -118,12 +129,15 @@ def _find_config(name: str | None, root: Path) -> Path:
 def _import_config(file: Path, root: Path) -> Config:
     plugins.use_project(root, file.parent)
     try:
-        written = getattr(plugins.import_file(file.stem, file), "cfg", None)
+        module = plugins.import_file(file.stem, file)
     except Exception as error:
         for frame, _ in traceback.walk_tb(error.__traceback__):  # the message may quote what was set so far
             if Path(frame.f_code.co_filename).parent in (file.parent, root / "configs"):
                 secrets.remember(frame.f_globals)
         raise
+    secrets.remember(vars(module))  # a key may be built from them
+    secrets.remember_environment()
+    written = getattr(module, "cfg", None)
     if not hasattr(written, "__dict__"):
         raise UsageError(f"{file} must define cfg, a foldwise.Config or a SimpleNamespace.")
 
@@ -190,6 +204,7 @@ def _check_together(cfg: Config) -> None:
     if cfg.train and not (cfg.epochs or cfg.max_steps):
         raise UsageError("Set epochs or max_steps to at least 1, or train to False.")
     _check_learning_rate(cfg)
+    _check_predict_keys(cfg)
     if cfg.ema_decay == 1:
         raise UsageError("ema_decay must be below 1, or the average never moves.")
     if cfg.fold_mode == "forward" and cfg.fold is None:
@@ -198,6 +213,15 @@ def _check_together(cfg: Config) -> None:
         raise UsageError("early_stopping needs val.")
     if cfg.config_overrides.get("create_submission") and not cfg.test:
         raise UsageError("create_submission needs a test stage: set test_df.")
+
+
+def _check_predict_keys(cfg: Config) -> None:
+    own_keys = vars(cfg).keys() - OPTIONS.keys() - RUN_VALUES
+    for key in cfg.predict_keys or []:
+        if key in OPTIONS:
+            raise UsageError(f"predict_keys is for your own keys, and {key} is an option of the engine.")
+        if key not in own_keys:
+            raise UsageError(f"predict_keys names {key}, which the config does not set.{did_you_mean(key, own_keys)}")
 
 
 def _check_learning_rate(cfg: Config) -> None:

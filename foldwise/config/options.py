@@ -24,7 +24,7 @@ class _Plugins:
         None, "The metric that picks the best weights: the score if there is one, else val_loss.", "score"
     )
     prepare: str | None = option(
-        None, "Module in data/ whose prepare(cfg) runs once when the file train_df does not exist.", "execution"
+        None, "Module in data/ whose prepare(cfg) writes train_df, anew when its sources change.", "execution"
     )
     sample_data: str | None = option(
         None, "Module in data/ that makes a sample to train on while the config names no data.", "execution"
@@ -97,6 +97,9 @@ class _Stages:
     calc_metric: bool = option(True, "Compute the metric.", "score")
     calc_metric_epochs: int = option(1, "Compute it every so many epochs, and at the end.", "score", minimum=1, off=1)
     create_submission: bool | None = option(None, "Write a submission. On when sample_submission is set.", "outputs")
+    predict_keys: list[str] | None = option(
+        None, "Your own keys that matter only after training. Changing one predicts again.", "execution"
+    )
     keep_outputs: list[str] | None = option(None, "The output keys to gather. All if unset.", "outputs")
 
 

@@ -8,14 +8,15 @@ import importlib.machinery as machinery
 import importlib.util
 import symtable
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, did_you_mean
+from foldwise.core.files import read_json
 
 FOLDERS = ("configs", "data", "models", "postprocess", "metrics", "data/ds_samples")
 # The option that names a plug-in -> its folder, and the name that it must define.
@@ -26,6 +27,9 @@ KINDS = {
     "prepare": ("data", "prepare"),
     "sample_data": ("data", "make_sample"),
 }
+
+# In a copy of a competition folder: the folder in it of each top-level module that came through `sys.path`.
+IMPORT_ROOTS = "import_roots.json"
 
 _on_path: list[Path] = []
 _plugin_folders: list[Path] = []
@@ -38,6 +42,18 @@ class _FromSource(machinery.SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
+class _SavedModules:
+    """Comes before `sys.path`, on which the saved code may put the competition's own src/ again."""
+
+    roots: ClassVar[dict[str, str]] = {}
+
+    @classmethod
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> machinery.ModuleSpec | None:
+        if name not in cls.roots:
+            return None
+        return machinery.PathFinder.find_spec(name, [cls.roots[name]])
+
+
 def search_path(root: Path) -> list[Path]:
     """The root comes first, so that a models/utils.py does not hide utils.py."""
     return [root, *(root / folder for folder in FOLDERS)]
@@ -46,10 +62,12 @@ def search_path(root: Path) -> list[Path]:
 def use_project(root: Path, config_folder: Path) -> None:
     """Make this folder's plug-ins importable, and forget those imported before: configs mutate what they import."""
     _forget_modules(keep=root)
-    stale = {str(folder) for folder in _on_path}
+    stale = {*map(str, _on_path), *_SavedModules.roots.values()}
+    _use_saved_modules(root)
     _on_path[:] = [config_folder, *search_path(root)]
     _plugin_folders[:] = [root / folder for folder in FOLDERS]
-    sys.path[:] = dict.fromkeys([*map(str, _on_path), *(entry for entry in sys.path if entry not in stale)])
+    first = [*map(str, _on_path), *_SavedModules.roots.values()]  # `spawn` workers get only the path
+    sys.path[:] = dict.fromkeys([*first, *(entry for entry in sys.path if entry not in stale)])
     if _source_finder not in sys.path_hooks:
         sys.path_hooks.insert(0, _source_finder)
     for entry in list(sys.path_importer_cache):
@@ -57,15 +75,34 @@ def use_project(root: Path, config_folder: Path) -> None:
             del sys.path_importer_cache[entry]
 
 
+def _use_saved_modules(root: Path) -> None:
+    roots = {}
+    if (root / IMPORT_ROOTS).is_file():
+        roots = {name: str(root / folder) for name, folder in read_json(root / IMPORT_ROOTS).items()}
+    if roots != _SavedModules.roots:
+        _forget_packages([*roots, *_SavedModules.roots])
+    _SavedModules.roots = roots
+    if roots and _SavedModules not in sys.meta_path:
+        sys.meta_path.insert(0, _SavedModules)
+
+
+def _forget_packages(names: Collection[str]) -> None:
+    for name in list(sys.modules):
+        if name.partition(".")[0] in names:
+            del sys.modules[name]
+
+
 @contextmanager
 def imports_restored() -> Iterator[None]:
     """The block may load another folder's config. After it, the plug-ins that were imported before are back."""
     path, on_path, plugin_folders = list(sys.path), list(_on_path), list(_plugin_folders)
-    modules = dict(sys.modules)
+    modules, saved_roots = dict(sys.modules), _SavedModules.roots
     try:
         yield
     finally:
         _forget_modules(keep=None)
+        _forget_packages(_SavedModules.roots)
+        _SavedModules.roots = saved_roots
         sys.modules.update(modules)
         sys.path[:] = path
         _on_path[:] = on_path
@@ -86,7 +123,7 @@ def _holds_plugins(folder: Path) -> bool:
 
 
 def _forget_modules(keep: Path | None) -> None:
-    """Drop the current project's modules from `sys.modules`, except those that lie right in `keep`."""
+    """Drop the current project's modules from `sys.modules`, except those of the root folder if that is `keep`."""
     files = {}
     for name, module in list(sys.modules.items()):
         if isinstance(module, ModuleType) and name != "__main__":
@@ -96,7 +133,7 @@ def _forget_modules(keep: Path | None) -> None:
         if not isinstance(file, str) or not file.startswith(prefixes):
             continue
         folder = Path(file).parent
-        if folder == keep or not _holds_plugins(folder):
+        if folder == keep or not (_holds_plugins(folder) or _is_in_a_package_to_forget(name, folder, keep)):
             continue
         del sys.modules[name]
         # A package with no __init__.py has no file, and would still hold the module as an attribute.
@@ -104,6 +141,15 @@ def _forget_modules(keep: Path | None) -> None:
         while package and not files.get(package):
             sys.modules.pop(package, None)
             package = package.rpartition(".")[0]
+
+
+def _is_in_a_package_to_forget(name: str, folder: Path, keep: Path | None) -> bool:
+    """Such as src.helpers, if the next folder may have its own."""
+    root = _plugin_folders[0].parent
+    package = name.partition(".")[0]
+    if root == keep or package == "foldwise" or not folder.is_relative_to(root / package):
+        return False
+    return keep is None or (keep / package).is_dir()
 
 
 def _source_finder(entry: str) -> machinery.FileFinder:

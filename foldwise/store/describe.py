@@ -1,4 +1,7 @@
-"""Any config value as plain JSON that is the same in every process, for fingerprints and the saved config."""
+"""Any value as plain JSON for people to read: in the saved config, and in the log.
+
+Format 1 knew runs by these descriptions, and its migration relies on them staying as they are.
+"""
 
 import enum
 import functools
@@ -23,6 +26,13 @@ _LONGEST_ARRAY_SPELLED_OUT = 1000
 
 
 def describe(value: Any, depth: int = 0) -> Any:
+    try:
+        return _describe(value, depth)
+    except Exception:  # a repr may fail, as that of albumentations' Lambda in a Compose does
+        return type(value).__name__
+
+
+def _describe(value: Any, depth: int) -> Any:
     inner = functools.partial(describe, depth=depth + 1)
     if isinstance(value, enum.Enum):
         return str(value)

@@ -1,6 +1,6 @@
 """When a run is current and when it is stale: from what is wanted and what was found, to a plan.
 
-`make_plan` touches no file and prints nothing. train.py and `cv` both go by it.
+`make_plan` writes no file and prints nothing. train.py, `cv` and a sweep's trials all go by it.
 """
 
 import enum
@@ -12,7 +12,10 @@ from foldwise.config.loading import for_fold
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, first_few
 from foldwise.store import identity
-from foldwise.store.identity import MICRO_BATCHES_A_STEP, differences
+from foldwise.store.identity import MICRO_BATCHES_A_STEP, format1
+from foldwise.store.identity.changes import changes_to_weights, is_about_the_metric, prediction_values
+from foldwise.store.identity.imports import with_recorded_imports
+from foldwise.store.identity.values import differences
 from foldwise.store.records import Fingerprint, Manifest
 from foldwise.store.run_folder import RunFolder
 
@@ -34,7 +37,7 @@ class Wanted:
     pretrained_by_flag: bool = False
     final_weights: str = "last"
     world_size: int = 1
-    paths: dict[str, str] = field(default_factory=dict)
+    cfg: Config | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, cfg: Config) -> "Wanted":
@@ -51,8 +54,14 @@ class Wanted:
             pretrained_by_flag="pretrained_weights" in cfg.config_overrides,
             final_weights=cfg.final_weights,
             world_size=cfg.world_size,
-            paths=identity.absolute_paths(cfg),
+            cfg=cfg,
         )
+
+    def beside(self, manifest: Manifest) -> Fingerprint:
+        """The fingerprint, with the modules that only training showed that run to import."""
+        if self.cfg is None:
+            return self.fingerprint
+        return with_recorded_imports(self.cfg, self.fingerprint, manifest)
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,12 @@ class Found:
             has_states=bool(folder.states()),
             entries=frozenset(folder.entries()),
             own_pretrained=folder.own_file(wanted.pretrained),
-        )
+        ).in_todays_terms(wanted)
+
+    def in_todays_terms(self, wanted: Wanted) -> "Found":
+        if self.manifest is None:
+            return self
+        return replace(self, manifest=format1.upgraded(self.folder, self.manifest, wanted.cfg))
 
     @property
     def trained(self) -> bool:
@@ -86,6 +100,7 @@ class Action(enum.Enum):
     TRAIN = "train"
     RESUME = "resume"
     PREDICT = "predict"
+    RESCORE = "rescore"  # from the saved outputs
     NOTHING = "nothing"
 
 
@@ -110,16 +125,8 @@ def make_plan(wanted: Wanted, found: Found) -> Plan:
 
     changed = changes_to_training(wanted, found.manifest)
     if found.trained:
-        plan = _plan_for_trained(wanted, found, found.manifest, changed)
-    else:
-        plan = _plan_for_unfinished(wanted, found, found.manifest, changed)
-
-    moved = differences(found.manifest.paths, wanted.paths)
-    if moved and not changed:
-        paths = first_few(moved.values())
-        warning = f"Other paths do not make another experiment: {paths}. If they do, give --resume never."
-        return replace(plan, warnings=(warning,))
-    return plan
+        return _plan_for_trained(wanted, found, found.manifest, changed)
+    return _plan_for_unfinished(wanted, found, found.manifest, changed)
 
 
 def is_current(wanted: Wanted, found: Found) -> bool:
@@ -132,10 +139,9 @@ def is_current(wanted: Wanted, found: Found) -> bool:
 
 def changes_to_training(wanted: Wanted, manifest: Manifest) -> dict[str, str]:
     """What differs in all that decides the weights."""
-    then, now = manifest.parts, wanted.fingerprint
-    changed = differences(then.weights | then.this_fold, now.weights | now.this_fold)
-    if wanted.score_decides_weights and not manifest.metric_failed:
-        changed |= differences(then.score, now.score)
+    then, now = manifest.parts, wanted.beside(manifest)
+    changed = changes_to_weights(then, now, wanted.score_decides_weights and not manifest.metric_failed)
+    changed |= differences(then.this_fold, now.this_fold)
     if wanted.resume_from and wanted.resume_from != manifest.resume_from:
         changed["resume_from"] = "resume_from changed"
     if wanted.train and manifest.inference_only:
@@ -144,7 +150,7 @@ def changes_to_training(wanted: Wanted, manifest: Manifest) -> dict[str, str]:
 
 
 def changes_to_predictions(wanted: Wanted, manifest: Manifest) -> dict[str, str]:
-    return differences(manifest.predicted_with, wanted.fingerprint.after_training)
+    return differences(manifest.predicted_with, prediction_values(wanted.beside(manifest)))
 
 
 def needs_other_accumulation(wanted: Wanted, manifest: Manifest) -> bool:
@@ -180,7 +186,19 @@ def _plan_for_trained(wanted: Wanted, found: Found, manifest: Manifest, changed:
     changed_after = changes_to_predictions(wanted, manifest)
     if found.finished and not changed_after:
         return Plan(Action.NOTHING)
-    return Plan(Action.PREDICT, reason=_in_words(changed_after), weights=_final_checkpoint(wanted, found))
+    reason = _in_words(changed_after)
+    if found.finished and all(map(is_about_the_metric, changed_after)) and _has_outputs(found):
+        return Plan(Action.RESCORE, reason=reason, weights=found.folder.checkpoint(wanted.final_weights))
+    return Plan(Action.PREDICT, reason=reason, weights=_final_checkpoint(wanted, found))
+
+
+def _has_outputs(found: Found) -> bool:
+    """Those of the validation, which are optional, and of the test stage if it made anything."""
+    folder = found.folder
+    needed = {folder.outputs("val")}
+    if {folder.predictions("test"), folder.submission} & found.entries:
+        needed.add(folder.outputs("test"))
+    return needed <= found.entries
 
 
 def _plan_for_unfinished(wanted: Wanted, found: Found, manifest: Manifest, changed: dict[str, str]) -> Plan:
@@ -196,7 +214,7 @@ def _plan_for_unfinished(wanted: Wanted, found: Found, manifest: Manifest, chang
 def _plan_to_predict(wanted: Wanted, found: Found) -> Plan:
     folder = found.folder
     if found.manifest and has_weights_for(wanted, found):
-        changed = differences(found.manifest.parts.weights, wanted.fingerprint.weights)
+        changed = changes_to_weights(found.manifest.parts, wanted.beside(found.manifest), with_score=False)
         changed.pop(MICRO_BATCHES_A_STEP, None)
         changed.pop("pretrained_weights", None)
         plan = Plan(Action.PREDICT, weights=_weights_asked_for(wanted, found))
@@ -246,18 +264,18 @@ def _weights_asked_for(wanted: Wanted, found: Found) -> Path:
     if found.own_pretrained is None:
         return _final_checkpoint(wanted, found)
     if not wanted.pretrained_exists:
-        raise _no_weights(found.own_pretrained)
+        raise no_weights(found.own_pretrained)
     return found.own_pretrained
 
 
 def _final_checkpoint(wanted: Wanted, found: Found) -> Path:
     checkpoint = found.folder.checkpoint(wanted.final_weights)
     if checkpoint not in found.entries:
-        raise _no_weights(checkpoint)
+        raise no_weights(checkpoint)
     return checkpoint
 
 
-def _no_weights(path: Path) -> UsageError:
+def no_weights(path: Path) -> UsageError:
     return UsageError(f"The run kept no {path} to predict with. To train it anew, give --resume never.")
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from foldwise.core.errors import UsageError, first_few
-from foldwise.core.files import digest
-from foldwise.store.migrations import FORMAT, migrated
+from foldwise.store.migrations import FORMAT, migrated, migrated_manifest
 
 
 @dataclass(frozen=True)
@@ -18,15 +17,6 @@ class Fingerprint:
     score: dict[str, Any]
     outputs: dict[str, Any]
     this_fold: dict[str, Any]  # decides the weights too, but differs between the folds of one experiment
-
-    @property
-    def after_training(self) -> dict[str, Any]:
-        return self.score | self.outputs
-
-    def digest(self, with_score: bool) -> str:
-        if with_score:
-            return digest([self.weights, self.score])
-        return digest([self.weights])
 
 
 @dataclass(frozen=True)
@@ -69,14 +59,19 @@ class Manifest:
     seed_drawn: bool
     fold: int | None
     config: str  # the config file's name
-    fingerprint: str  # the digest of `parts`
+    fingerprint: str  # the checksum of `parts` when the run began
     parts: Fingerprint
-    predicted_with: dict[str, Any]  # `parts.after_training` as it was for the latest predictions
-    paths: dict[str, str]  # the user's keys that hold an absolute path
+    predicted_with: dict[str, Any]  # all the values that made the latest predictions
     world_size: int
     inference_only: bool
     resume_from: str | None
     bucket: str | None
+    placed: float = 0.0  # when it last began, came back from replaced/, or predicted
+    stamp: str = ""  # names the latest predictions, as `id` names the weights
+    identity: str = ""  # a checksum of what runs must share to be averaged
+    settings_checksum: str = ""  # its resume states carry it, to tell whether the settings have changed since
+    identity_format: int = FORMAT  # the format in whose terms `parts` and `predicted_with` are
+    imports: dict[str, list[str]] = field(default_factory=dict)  # the root and the file of each part named "import x"
     start_from: str | None = None  # another run's state or checkpoint
     overrides: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
@@ -86,7 +81,7 @@ class Manifest:
 
     @classmethod
     def from_json(cls, content: dict[str, Any], where: str | Path) -> "Manifest":
-        values = fields_of(cls, migrated(content, where), where)
+        values = fields_of(cls, migrated_manifest(content, where), where)
         values["parts"] = Fingerprint(**fields_of(Fingerprint, values["parts"], where))
         if values.get("trained") is not None:
             values["trained"] = TrainingSummary.from_json(values["trained"])

@@ -1,17 +1,15 @@
 """The runs that an experiment's folder holds, as they are read back."""
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from foldwise.core.files import digest
+from foldwise.store.identity import format1
+from foldwise.store.identity.changes import may_be_averaged
 from foldwise.store.records import Manifest, Result
 from foldwise.store.run_folder import REPLACED, RunFolder, is_fold_name
-
-# Beside the fingerprint and the postprocess code, these make two runs' predictions unlike.
-_SHAPE_PREDICTIONS = ("post_process_pipeline", "val_df", "val_aug", "final_weights", "id_col")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +17,7 @@ class StoredRun:
     folder: RunFolder
     manifest: Manifest
     result: Result | None  # until it has finished
+    identity: str = ""  # the same for those of an experiment's runs that may be averaged
 
     @property
     def fold(self) -> int | None:
@@ -38,20 +37,10 @@ class StoredRun:
         assert self.result, f"{self.name} has not finished"
         return self.result
 
-    @cached_property
-    def identity(self) -> str:
-        """The same for runs that may be averaged."""
-        shaping = {}
-        for key, value in self.manifest.predicted_with.items():
-            if key in _SHAPE_PREDICTIONS or key.startswith("postprocess/"):
-                shaping[key] = value
-        return digest([self.manifest.fingerprint, shaping])
-
     @property
     def record(self) -> dict[str, Any]:
         """How cv.json and blend.json name this run, and these predictions of it."""
-        stamp = digest([self.manifest.id, self.manifest.predicted_with])
-        return {"fold": self.fold, "seed": self.seed, "stamp": stamp}
+        return {"fold": self.fold, "seed": self.seed, "stamp": self.manifest.stamp}
 
 
 def runs_in(path: Path) -> list[StoredRun]:
@@ -63,7 +52,29 @@ def runs_in(path: Path) -> list[StoredRun]:
             manifest = folder.read_manifest()
             if manifest:  # or it was moved aside just now
                 runs.append(StoredRun(folder, manifest, folder.read_result()))
-    return runs
+    return _with_identities(runs)
+
+
+def _with_identities(runs: list[StoredRun]) -> list[StoredRun]:
+    """Equal runs may have other fingerprints, since files may have been added to their data. The first names them."""
+    formats = {run.manifest.identity_format for run in runs}
+    leaders: dict[str, Manifest] = {}
+    identities = {}
+    for run in sorted(runs, key=lambda run: run.manifest.started):
+        manifest = run.manifest
+        if len(formats) > 1:
+            manifest = format1.upgraded(run.folder, manifest)
+        elif formats == {1}:
+            manifest = format1.with_all_prediction_values(run.folder, manifest)
+        alike = [identity for identity, leader in leaders.items() if may_be_averaged(leader, manifest)]
+        if alike:
+            identities[run] = alike[0]
+            continue
+        identities[run] = manifest.identity
+        if manifest.identity in leaders:  # format 1 took them for equal
+            identities[run] = digest([manifest.identity, manifest.stamp])
+        leaders[identities[run]] = manifest
+    return [replace(run, identity=identities[run]) for run in runs]
 
 
 def find_experiments(root: str | Path = "output") -> list[Path]:

@@ -69,15 +69,18 @@ def _seeds_to_go_on_with(cfg: Config, wanted: Wanted, in_bucket: list[Found]) ->
 
 def _runs_by_likeness(cfg: Config, wanted: Wanted, in_bucket: list[Found]) -> list[tuple[Found, Manifest]]:
     """Those with the wanted settings first, and among equals the newest. The disk's copy counts before the bucket's."""
-    in_bucket = [replace(found, own_pretrained=found.folder.own_file(wanted.pretrained)) for found in in_bucket]
-    on_disk = [Found.on_disk(run, wanted) for run in RunFolder.all_in(fold_folder(cfg))]
-    by_seed = {found.folder.seed: (found, found.manifest) for found in [*in_bucket, *on_disk] if found.manifest}
+    runs = [Found.on_disk(run, wanted) for run in RunFolder.all_in(fold_folder(cfg))]
+    on_disk = {found.folder.seed for found in runs if found.manifest}
+    for found in in_bucket:
+        if found.folder.seed not in on_disk:
+            own_pretrained = found.folder.own_file(wanted.pretrained)
+            runs.append(replace(found, own_pretrained=own_pretrained).in_todays_terms(wanted))
 
     def likeness(run: tuple[Found, Manifest]) -> tuple[bool, float]:
         _, manifest = run
         return not plan.changes_to_training(wanted, manifest), manifest.started
 
-    return sorted(by_seed.values(), key=likeness, reverse=True)
+    return sorted([(found, found.manifest) for found in runs if found.manifest], key=likeness, reverse=True)
 
 
 def _seeds_to_predict_with(wanted: Wanted, runs: list[tuple[Found, Manifest]]) -> list[int]:

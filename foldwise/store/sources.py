@@ -1,20 +1,33 @@
-"""Which of the competition folder's source files a run uses. Found by reading imports, so nothing gets run."""
+"""Which of the user's source files a run uses. Found by reading imports, so nothing gets run."""
 
 import ast
+import functools
 import re
-import shutil
 import sys
 import tokenize
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from foldwise.config.options import OPTIONS, RUN_VALUES, Config
 from foldwise.config.plugins import KINDS, metric_file, module_file, plugin_file, search_path
-from foldwise.core.files import PARTIAL, disk_errors
-from foldwise.store.secrets import scrub_source
+from foldwise.store.user_modules import is_in_competition, is_users_file, users_root_of
 
-_HAS_A_CFG = re.compile(r"^(from \S+ import .*\b\w*cfg\b|\w*cfg\b)", re.MULTILINE)
+_HAS_A_CFG = re.compile(r"from \S+ import .*\b\w*cfg\b|\w*cfg\b")
 _LONGEST_MODULE_NAME = 200
+
+
+@dataclass(frozen=True)
+class Source:
+    file: Path
+    root: Path | None = None  # the folder on sys.path that it is imported from, unless that is a plug-in folder
+
+    @property
+    def module(self) -> str:
+        """Of one that has a `root`."""
+        assert self.root
+        return ".".join(self.file.relative_to(self.root).with_suffix("").parts).removesuffix(".__init__")
 
 
 def read_source(file: Path) -> str:
@@ -22,65 +35,103 @@ def read_source(file: Path) -> str:
         return source.read()
 
 
-def reached_from(cfg: Config, files: Iterable[Path | None]) -> set[Path]:
-    """These files, and every file of the competition folder that they import, however indirectly."""
-    found: set[Path] = set()
-    waiting = [file for file in files if file and file.is_file()]
+def reached_from(cfg: Config, starts: Iterable[Path | Source | None]) -> set[Source]:
+    """These files, and every file of the user's that they import, however indirectly."""
+    finder = _Finder(cfg)
+    waiting = [start if isinstance(start, Source) else Source(start) for start in starts if start]
+    found: set[Source] = set()
     while waiting:
-        file = waiting.pop()
-        if file not in found:
-            found.add(file)
-            waiting += _imported_by(cfg, file)
+        source = waiting.pop()
+        if source not in found and source.file.is_file():
+            found.add(source)
+            waiting += finder.imported_by(source, _imports_in(_parsed(source.file)))
     return found
 
 
-def _imported_by(cfg: Config, file: Path) -> Iterator[Path]:
-    try:
-        tree = ast.parse(read_source(file))
-    except (SyntaxError, UnicodeError):
-        return  # importing it will tell
-    folders = [cfg.config_file.parent, *search_path(cfg.project_dir)]
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from _module_files([alias.name for alias in node.names], folders)
-        elif isinstance(node, ast.ImportFrom):
-            names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
-            if node.level:
-                yield from _module_files(names, [file.parents[node.level - 1]])
-            else:
-                yield from _module_files(names, folders)
+class _Finder:
+    def __init__(self, cfg: Config) -> None:
+        self._folders = [cfg.config_file.parent, *search_path(cfg.project_dir)]
+        self._root_of = functools.cache(functools.partial(users_root_of, project=cfg.project_dir))
+
+    def imported_by(self, source: Source, imports: Iterable[ast.Import | ast.ImportFrom]) -> Iterator[Source]:
+        for node in imports:
+            for alias in node.names:
+                if isinstance(node, ast.Import):
+                    yield from self._sources_of(alias.name)
+                    continue
+                name = f"{node.module or ''}.{alias.name}".strip(".")
+                if node.level:
+                    files = _module_files(name, source.file.parents[node.level - 1 : node.level])
+                    yield from (Source(file, source.root) for file in files if _lies_in(file, source.root))
+                else:
+                    yield from self._sources_of(name)
+
+    def _sources_of(self, name: str) -> Iterator[Source]:
+        top = name.partition(".")[0]
+        if top == "foldwise":
+            return
+        yield from map(Source, _module_files(name, self._folders))
+        root = self._root_of(top)
+        if root and root not in map(Path.resolve, self._folders):
+            yield from (Source(file, root) for file in _module_files(name, [root]))
 
 
-def _module_files(names: Iterable[str], folders: list[Path]) -> Iterator[Path]:
+def _lies_in(file: Path, root: Path | None) -> bool:
+    return root is None or file.is_relative_to(root)
+
+
+def _module_files(name: str, folders: Iterable[Path]) -> Iterator[Path]:
     """For `a.b`, the files of both `a` and `a.b`, each from the first folder that has it."""
-    for name in names:
-        parts = name.split(".")
-        if parts[0] == "foldwise":
-            continue
-        for length in range(1, len(parts) + 1):
-            for folder in folders:
-                file = module_file(folder, ".".join(parts[:length]))
-                if file:
-                    yield file
-                    break
+    parts = name.split(".")
+    for length in range(1, len(parts) + 1):
+        for folder in folders:
+            file = module_file(folder, ".".join(parts[:length]))
+            if file:
+                yield file
+                break
 
 
-def _without_configs(cfg: Config, files: set[Path]) -> set[Path]:
-    return {file for file in files if not _is_config(cfg, file)}
+def _parsed(file: Path) -> ast.Module:
+    try:
+        return _parse(read_source(file))
+    except (SyntaxError, UnicodeError):
+        return ast.Module([], [])  # importing it will tell
+
+
+_parse = functools.lru_cache(maxsize=1024)(ast.parse)
+
+
+@functools.lru_cache(maxsize=1024)
+def _imports_in(tree: ast.AST) -> list[ast.Import | ast.ImportFrom]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
+def _without_configs(cfg: Config, sources: set[Source]) -> set[Source]:
+    return {source for source in sources if not _is_config(cfg, source.file)}
 
 
 def _is_config(cfg: Config, file: Path) -> bool:
     """Not every module in configs/ is one: augmentations.py often lies there."""
-    in_configs = file.parent in (cfg.project_dir / "configs", cfg.config_file.parent)
-    return file == cfg.config_file or (in_configs and bool(_HAS_A_CFG.search(read_source(file))))
+    if file == cfg.config_file:
+        return True
+    if file.parent not in (cfg.project_dir / "configs", cfg.config_file.parent):
+        return False
+    return any(_HAS_A_CFG.match(ast.unparse(statement)) for statement in _parsed(file).body)
 
 
-def training_sources(cfg: Config) -> set[Path]:
-    """The code that decides the weights. Configs count by their values instead."""
-    files = reached_from(cfg, [plugin_file(cfg, "dataset"), plugin_file(cfg, "model"), *_named_by_own_keys(cfg)])
+def config_sources(cfg: Config) -> set[Source]:
+    """The config, and all that it imports."""
+    return reached_from(cfg, [cfg.config_file])
+
+
+def training_sources(cfg: Config) -> set[Source]:
+    """The code that decides the weights. Configs, and what they take from other files, count by their values."""
+    plugins = [plugin_file(cfg, "dataset"), plugin_file(cfg, "model")]
+    sources = reached_from(cfg, [*plugins, *_named_by_own_keys(cfg)]) | sources_beside_values(cfg)
     scripts = reached_from(cfg, [cfg.project_dir / "train.py", cfg.project_dir / "utils.py"])
-    files |= scripts - {plugin_file(cfg, "post_process_pipeline"), metric_file(cfg)}
-    return _without_configs(cfg, files)
+    scoring = (plugin_file(cfg, "post_process_pipeline"), metric_file(cfg))
+    sources |= {source for source in scripts if source.file not in scoring}
+    return _without_configs(cfg, sources)
 
 
 def _named_by_own_keys(cfg: Config) -> Iterator[Path | None]:
@@ -93,48 +144,69 @@ def _named_by_own_keys(cfg: Config) -> Iterator[Path | None]:
             yield module_file(cfg.project_dir / "models", value)
 
 
-def scoring_sources(cfg: Config) -> set[Path]:
+def sources_beside_values(cfg: Config) -> set[Source]:
+    """What a config imports only for its effect, such as registering a model, and what its functions import."""
+    return _without_configs(cfg, reached_from(cfg, _not_seen_in_values(cfg)))
+
+
+def _not_seen_in_values(cfg: Config) -> Iterator[Source]:
+    finder = _Finder(cfg)
+    for source in config_sources(cfg):
+        tree = _parsed(source.file)
+        for function in ast.walk(tree):
+            if isinstance(function, ast.FunctionDef):
+                yield from finder.imported_by(source, _imports_in(function))
+        if not _is_config(cfg, source.file):
+            continue
+        used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        for node in _imports_in(tree):
+            if isinstance(node, ast.Import):
+                unused = [alias for alias in node.names if (alias.asname or alias.name).partition(".")[0] not in used]
+                yield from finder.imported_by(source, [ast.Import(unused)])
+
+
+def scoring_sources(cfg: Config) -> set[Source]:
     return _without_configs(cfg, reached_from(cfg, [plugin_file(cfg, "post_process_pipeline"), metric_file(cfg)]))
 
 
-def submission_sources(cfg: Config) -> set[Path]:
+def submission_sources(cfg: Config) -> set[Source]:
     return _without_configs(cfg, reached_from(cfg, [cfg.project_dir / "submission.py"]))
 
 
-def all_sources(cfg: Config) -> set[Path]:
-    files = [cfg.config_file, cfg.project_dir / "metrics.py", *_imported_so_far(cfg)]
-    plugins = [plugin_file(cfg, kind) for kind in KINDS]
-    return reached_from(
-        cfg, [*files, *plugins, *training_sources(cfg), *scoring_sources(cfg), *submission_sources(cfg)]
-    )
+def all_sources(cfg: Config) -> set[Source]:
+    named = _named_sources(cfg)
+    plugins = [source for source in _imported_so_far(cfg, named) if not source.root]
+    return named | reached_from(cfg, plugins)
 
 
-def _imported_so_far(cfg: Config) -> Iterator[Path]:
-    """Also those that no import statement names."""
-    folders = search_path(cfg.project_dir)
-    for module in list(sys.modules.values()):
-        name = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(name, str) and name.endswith(".py") and Path(name).parent in folders:
-            yield Path(name)
+def _named_sources(cfg: Config) -> set[Source]:
+    files = [cfg.config_file, cfg.project_dir / "metrics.py", *(plugin_file(cfg, kind) for kind in KINDS)]
+    return reached_from(cfg, [*files, *training_sources(cfg), *scoring_sources(cfg), *submission_sources(cfg)])
 
 
-def place_of(cfg: Config, file: Path) -> str:
-    """Where the file goes in a copy of the competition folder."""
-    if file.parent == cfg.config_file.parent and file.parent not in search_path(cfg.project_dir):
-        return f"configs/{file.name}"
-    if file.is_relative_to(cfg.project_dir):
-        return file.relative_to(cfg.project_dir).as_posix()
-    return file.name
+def imported_otherwise(cfg: Config) -> set[Source]:
+    """The code of the user's that train.py has imported, though no import statement names it."""
+    named = _named_sources(cfg)
+    return _without_configs(cfg, reached_from(cfg, _imported_so_far(cfg, named)) - named)
 
 
-def copy_sources(cfg: Config, target: Path) -> None:
-    """Make `target` a competition folder with just the code of this config, and none of its secrets."""
-    partial = target.with_name(f".{target.name}{PARTIAL}")
-    shutil.rmtree(partial, ignore_errors=True)
-    with disk_errors(target):
-        for file in all_sources(cfg):
-            copy = partial / place_of(cfg, file)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_text(scrub_source(read_source(file)), encoding="utf-8")
-    shutil.rmtree(target, ignore_errors=True)
-    partial.rename(target)
+def _imported_so_far(cfg: Config, named: set[Source]) -> list[Source]:
+    known_roots = {source.root for source in named}
+    plugin_folders = search_path(cfg.project_dir)
+    imported = []
+    for name, module in list(sys.modules.items()):
+        file: Any = getattr(module, "__dict__", {}).get("__file__")
+        if name == "__main__" or not is_users_file(file) or not file.endswith(".py"):
+            continue
+        depth = name.count(".") + file.endswith("__init__.py")
+        root = next(iter(Path(file).parents[depth:]), Path(file))
+        if root in plugin_folders:
+            imported.append(Source(Path(file)))
+        elif root.resolve() in known_roots or _was_put_on_sys_path(cfg, name, root.resolve()):
+            imported.append(Source(root.resolve() / Path(file).relative_to(root), root.resolve()))
+    return imported
+
+
+def _was_put_on_sys_path(cfg: Config, name: str, root: Path) -> bool:
+    """Libraries put folders of their own there too, so only those in the competition's count."""
+    return is_in_competition(root, cfg.project_dir) and users_root_of(name.partition(".")[0], cfg.project_dir) == root

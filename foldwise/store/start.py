@@ -1,28 +1,27 @@
 """Carry a plan out on disk: move aside what it replaces, and write what the run starts with."""
 
-import importlib.metadata
-import platform
 import shutil
-import sys
 import time
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from foldwise import __version__
 from foldwise.config.options import Config
 from foldwise.core.console import notify, say, warn
-from foldwise.core.files import write_json
+from foldwise.core.files import digest, write_json
 from foldwise.core.secrets import masked
 from foldwise.store.describe import describe, describe_config
-from foldwise.store.plan import Action, Found, Plan, Wanted, make_plan
+from foldwise.store.identity import checksum_of
+from foldwise.store.identity.changes import averaging_checksum, prediction_values
+from foldwise.store.identity.imports import recorded_imports
+from foldwise.store.identity.values import differences, without_places
+from foldwise.store.plan import Action, Found, Plan, Wanted, changes_to_training, make_plan
 from foldwise.store.records import Manifest
+from foldwise.store.replaced import bring_back, find_earlier_run, finish_return, move_back
 from foldwise.store.run_folder import RunFolder
-from foldwise.store.sources import copy_sources
-
-_LIBRARIES = ("torch", "torchvision", "timm", "numpy", "pandas", "scikit-learn", "scipy", "opencv-python-headless")
-_LIBRARIES_IF_IMPORTED = ("transformers", "tokenizers", "albumentations", "h5py", "anndata", "webdataset", "torchaudio")
+from foldwise.store.source_copies import copy_sources
+from foldwise.store.versions import imported_versions
 
 
 @dataclass(frozen=True)
@@ -36,23 +35,30 @@ class Start:
 
     def undo(self) -> None:
         """Take back a start that came to nothing, so that a typo does not leave a good run moved aside."""
-        for entry in self.folder.entries():
+        made = self.folder.entries()
+        if not self.plan.replaces:
+            made = _predictions_of(self.folder)
+        for entry in made:
             if entry.is_dir():
                 shutil.rmtree(entry)
             else:
                 entry.unlink()
         if self.moved_to:
-            for entry in reversed(RunFolder(self.moved_to, self.folder.seed).entries()):
-                entry.rename(self.folder.path / entry.name)
-            self.moved_to.rmdir()
+            move_back(RunFolder(self.moved_to, self.folder.seed), self.folder)
             say("The earlier files are back in their place.")
 
 
 def start_run(cfg: Config, wanted: Wanted, folder: RunFolder) -> Start:
     """Plan, tell the user, and make room. The caller holds the run's lock."""
+    finish_return(folder)
     found = Found.on_disk(folder, wanted)
     folder.read_result()  # refuses a newer format
     plan = make_plan(wanted, found)
+    earlier = find_earlier_run(wanted, folder) if plan.replaces else None
+    if earlier:
+        bring_back(earlier, folder, plan.reason)
+        found = Found.on_disk(folder, wanted)
+        plan = make_plan(wanted, found)
     for warning in plan.warnings:
         warn(warning)
 
@@ -61,18 +67,21 @@ def start_run(cfg: Config, wanted: Wanted, folder: RunFolder) -> Start:
     if plan.replaces or old is None:
         return _replace_run(folder, plan, fresh)
     if plan.action is Action.NOTHING:
-        return Start(folder, plan, old)
-    if plan.action is Action.PREDICT:
+        return Start(folder, plan, store_in_todays_terms(wanted, found))
+    if plan.action in (Action.PREDICT, Action.RESCORE):
         return _predict_again(wanted, folder, plan, old, fresh)
-    resumed = replace(
-        fresh,
-        id=old.id,
-        started=old.started,
-        seed_drawn=old.seed_drawn,
-        resume_from=old.resume_from,
-        start_from=old.start_from,
-    )
-    return Start(folder, plan, resumed)
+    return Start(folder, plan, _resumed(wanted, old, fresh))
+
+
+def store_in_todays_terms(wanted: Wanted, current: Found) -> Manifest:
+    """A run of format 1 takes the fingerprint that it was found to have, so that later changes to its data show."""
+    manifest = current.manifest
+    stored = current.folder.read_manifest()
+    assert manifest and stored
+    if stored.identity_format < manifest.identity_format:
+        manifest = replace(manifest, parts=wanted.fingerprint, predicted_with=prediction_values(wanted.fingerprint))
+        current.folder.write_manifest(manifest)
+    return manifest
 
 
 def write_settings(cfg: Config, folder: RunFolder, manifest: Manifest) -> Manifest:
@@ -80,11 +89,25 @@ def write_settings(cfg: Config, folder: RunFolder, manifest: Manifest) -> Manife
     overrides = dict(cfg.config_overrides)
     if cfg.label_range:  # a bundle cannot read it from the training table
         overrides["label_range"] = cfg.label_range
-    manifest = replace(manifest, overrides=masked(describe(overrides)), versions=_versions())
+    manifest = replace(manifest, overrides=masked(describe(overrides)), versions=imported_versions())
     folder.write_manifest(manifest)
     write_json(folder.config, describe_config(cfg))
-    copy_sources(cfg, folder.source)
+    copy_sources(cfg, folder.source, recorded_imports(cfg, manifest).values())
     return manifest
+
+
+def _resumed(wanted: Wanted, old: Manifest, fresh: Manifest) -> Manifest:
+    manifest = replace(
+        fresh,
+        id=old.id,
+        started=old.started,
+        seed_drawn=old.seed_drawn,
+        resume_from=old.resume_from,
+        start_from=old.start_from,
+    )
+    if not changes_to_training(wanted, old):
+        manifest = replace(manifest, fingerprint=old.fingerprint, settings_checksum=old.settings_checksum)
+    return _with_predictions(manifest, manifest.predicted_with)
 
 
 def _replace_run(folder: RunFolder, plan: Plan, manifest: Manifest) -> Start:
@@ -102,57 +125,66 @@ def _replace_run(folder: RunFolder, plan: Plan, manifest: Manifest) -> Start:
 
 
 def _predict_again(wanted: Wanted, folder: RunFolder, plan: Plan, old: Manifest, fresh: Manifest) -> Start:
-    if plan.reason:
+    if plan.action is Action.RESCORE:
+        say(f"Seed {folder.seed} is trained, and its saved outputs are scored again: {plan.reason}.")
+    elif plan.reason:
         say(f"Seed {folder.seed} is trained, and predicts again: {plan.reason}.")
     elif wanted.train:
         say(f"Seed {folder.seed} is trained, and predicts again.")
 
     moved_to = None
     if folder.finished:
-        outputs = [folder.result, folder.submission, folder.config, folder.source]
-        for stage in ("val", "test"):
-            outputs += [folder.outputs(stage), folder.predictions(stage)]
-        moved_to = folder.move_aside(file for file in outputs if file.exists())
+        moved_to = folder.move_aside(_predictions_of(folder))
         shutil.copyfile(folder.manifest, RunFolder(moved_to, folder.seed).manifest)
         say(f"The earlier predictions are in {moved_to}.")
 
-    parts = old.parts
+    manifest = replace(old, config=fresh.config, bucket=fresh.bucket, placed=fresh.placed)
     if old.metric_failed:  # fixing a metric makes no other experiment
-        parts = replace(parts, score=wanted.fingerprint.score)
-    manifest = replace(
-        old,
-        parts=parts,
-        fingerprint=parts.digest(wanted.score_decides_weights),
-        predicted_with=fresh.predicted_with,
-        config=fresh.config,
-        bucket=fresh.bucket,
-    )
+        parts = replace(old.parts, score=wanted.fingerprint.score)
+        manifest = replace(manifest, parts=parts, fingerprint=checksum_of(parts, wanted.score_decides_weights))
+
+    values = prediction_values(wanted.beside(old))
+    if plan.weights and plan.weights != folder.checkpoint(wanted.final_weights):
+        values["the checkpoint"] = plan.weights.name.replace(f"_seed{folder.seed}", "")
+    if differences(old.predicted_with, values):
+        manifest = _with_predictions(manifest, values)
     return Start(folder, plan, manifest, moved_to)
 
 
+def _predictions_of(folder: RunFolder) -> list[Path]:
+    """What predicting writes, the result first."""
+    files = [folder.result, folder.submission, folder.config, folder.source]
+    for stage in ("val", "test"):
+        files += [folder.outputs(stage), folder.predictions(stage)]
+    return [file for file in files if file.exists()]
+
+
+def _with_predictions(manifest: Manifest, values: dict[str, Any]) -> Manifest:
+    return replace(
+        manifest,
+        predicted_with=values,
+        stamp=digest([manifest.id, without_places(values)]),
+        identity=averaging_checksum(manifest.fingerprint, values),
+    )
+
+
 def _new_manifest(cfg: Config, wanted: Wanted, folder: RunFolder) -> Manifest:
-    return Manifest(
+    now = time.time()
+    manifest = Manifest(
         id=uuid.uuid4().hex,
-        started=time.time(),
+        started=now,
+        placed=now,
         seed=folder.seed,
         seed_drawn=cfg.seed < 0,
         fold=cfg.fold,
         config=cfg.config_file.stem,
-        fingerprint=wanted.fingerprint.digest(wanted.score_decides_weights),
+        fingerprint=checksum_of(wanted.fingerprint, wanted.score_decides_weights),
+        settings_checksum=checksum_of(wanted.fingerprint, with_score=False),
         parts=wanted.fingerprint,
-        predicted_with=wanted.fingerprint.after_training,
-        paths=wanted.paths,
+        predicted_with={},
         world_size=wanted.world_size,
         inference_only=not wanted.train,
         resume_from=wanted.resume_from,
         bucket=cfg.s3_bucket_name,
     )
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version(), "foldwise": __version__}
-    imported = [name for name in _LIBRARIES_IF_IMPORTED if name in sys.modules]
-    for name in (*_LIBRARIES, *imported):
-        with suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions
+    return _with_predictions(manifest, prediction_values(wanted.fingerprint))

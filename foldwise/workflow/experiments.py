@@ -53,7 +53,7 @@ def is_blend(path: str | Path) -> bool:
 
 
 def latest(runs: Iterable[StoredRun]) -> StoredRun:
-    return max(runs, key=lambda run: run.manifest.started)
+    return max(runs, key=lambda run: run.manifest.placed)
 
 
 def was_told_not_to_train(run: StoredRun) -> bool:

@@ -10,6 +10,7 @@ from foldwise.config.plugins import submission_writer
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError
 from foldwise.core.tables import write_table
+from foldwise.engine.checkpoint import storage
 from foldwise.engine.evaluate.loader import EvalLoader
 from foldwise.engine.evaluate.outputs import BatchOutputs, join_outputs
 from foldwise.engine.process.context import context
@@ -39,11 +40,38 @@ class Scorer:
                 metrics = self._score(loader, batches, final, metric)
         return process.ranks.broadcast(metrics)
 
+    def again(self, loader: EvalLoader | None) -> dict[str, float]:
+        """The same from the outputs that the run saved for this loader's stage, without the model."""
+        if loader is None:
+            return {}
+        metrics = None
+        if self._cfg.rank == 0:
+            with context.in_stage(self._cfg, loader.stage):
+                metrics = self._score_outputs(loader, *self._saved_outputs(loader.stage), final=True, metric=True)
+        return process.ranks.broadcast(metrics)
+
+    def _saved_outputs(self, stage: str) -> tuple[dict[str, Any], dict[str, float]]:
+        outputs = storage.load(self._run.earlier.outputs(stage))
+        result = self._run.earlier.read_result()
+        assert result
+        metrics = result.test
+        if stage == "val":
+            metrics = result.metrics | {"loss": result.val_loss}
+        losses = {}
+        for name, value in metrics.items():
+            if value is not None and "loss" in name and (name == "loss" or name in outputs):
+                losses[name] = value
+        return outputs, losses
+
     def _score(self, loader: EvalLoader, batches: list[BatchOutputs], final: bool, metric: bool) -> dict[str, float]:
         if not batches:
             raise UsageError(f"The {loader.stage} stream gave no items.")
+        return self._score_outputs(loader, *join_outputs(self._cfg, batches), final, metric)
+
+    def _score_outputs(
+        self, loader: EvalLoader, outputs: dict[str, Any], losses: dict[str, float], final: bool, metric: bool
+    ) -> dict[str, float]:
         reseed((self._cfg.seed, loader.stage, "score"))
-        outputs, losses = join_outputs(self._cfg, batches)
         with self._run.noting_metric_failure():
             if loader.stage == "test":
                 return self._test(loader.dataset, outputs, losses)

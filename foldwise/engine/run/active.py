@@ -1,6 +1,7 @@
 """A run while it is open: its manifest, log and upload, up to the result file."""
 
 import math
+import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping
@@ -25,10 +26,13 @@ from foldwise.engine.process.context import context
 from foldwise.engine.process.lifecycle import process
 from foldwise.predictions.splits import Tables
 from foldwise.store import log_keys
+from foldwise.store.identity.imports import note_imports
 from foldwise.store.log import RunLog
-from foldwise.store.plan import Action
+from foldwise.store.plan import Action, no_weights
 from foldwise.store.records import Result, TrainingSummary
+from foldwise.store.run_folder import RunFolder
 from foldwise.store.start import Start, write_settings
+from foldwise.store.versions import imported_versions
 from foldwise.sync.views import Views
 
 if TYPE_CHECKING:
@@ -62,6 +66,17 @@ class ActiveRun:
     @property
     def needs_training(self) -> bool:
         return self.plan.action in (Action.TRAIN, Action.RESUME)
+
+    @property
+    def only_rescores(self) -> bool:
+        """Whether just the metric has changed, so that `earlier` still holds the model's outputs."""
+        return self.plan.action is Action.RESCORE
+
+    @property
+    def earlier(self) -> RunFolder:
+        """Of a run that predicts again, its earlier predictions and result."""
+        assert self._start.moved_to
+        return RunFolder(self._start.moved_to, self.folder.seed)
 
     @property
     def has_own_weights(self) -> bool:
@@ -106,6 +121,7 @@ class ActiveRun:
         if self._cfg.rank == 0:
             self._weights = weights
             context.before_evaluation = weights.note_evaluation
+            self._note_imports()  # the dataset and the model are built by now
         return weights
 
     def mark_trained(self, summary: Mapping[str, Any]) -> None:
@@ -115,6 +131,7 @@ class ActiveRun:
         if cfg.rank > 0:
             return
         self._update_last_checkpoint()
+        self._note_imports()
         if cfg.save_checkpoint and self.folder.checkpoint(cfg.final_weights).exists():
             self._update_manifest(trained=self._training, log=self.log.state_dict())
 
@@ -128,6 +145,8 @@ class ActiveRun:
                 path = self.best_checkpoint
             else:
                 warn("No evaluation had a finite metric, so the last weights stand in for the best.")
+        if self.only_rescores and path and not process.ranks.broadcast(path.exists()):
+            raise no_weights(path)
         if path:
             load_own_weights(net, path)
 
@@ -181,6 +200,8 @@ class ActiveRun:
             self._close_log(failed=True)
         if nothing_done and not stopped and (self._start.moved_to or isinstance(error, UsageError)):
             self._start.undo()
+        elif self.has_own_weights and self._start.moved_to and not self.folder.finished:
+            self._start.undo()  # it failed to predict again, and keeps its earlier predictions
         if self.manifest.trained and self.needs_training and not stopped:
             say("The weights are trained and saved. If the fix is in the dataset or the model, give --train False.")
         if self._mirror:
@@ -202,12 +223,28 @@ class ActiveRun:
             val_loss=val_loss,
             test=_finite_or_none(test),
             in_sample=self.tables.in_sample,
-            final_weights=cfg.final_weights,
+            final_weights=self._which_weights(),
             training=self._training,
             fingerprint=self.manifest.fingerprint,
             started=_iso_time(self.manifest.started),
             ended=_iso_time(time.time()),
             leak=self.leak,
+        )
+
+    def _which_weights(self) -> str:
+        """`--train False` may name another of the run's checkpoints."""
+        match = re.fullmatch(r"checkpoint_(\w+)_seed\d+\.pth", Path(self.plan.weights or "").name)
+        if match:
+            return match[1]
+        return self._cfg.final_weights
+
+    def _note_imports(self) -> None:
+        manifest = note_imports(self._cfg, self.manifest, self.folder.source)
+        self._update_manifest(
+            parts=manifest.parts,
+            predicted_with=manifest.predicted_with,
+            imports=manifest.imports,
+            versions=imported_versions(),
         )
 
     def _update_last_checkpoint(self) -> None:

@@ -19,7 +19,7 @@ from foldwise.predictions.splits import label_range
 from foldwise.predictions.submission import submission_of_average
 from foldwise.predictions.table import Predictions
 from foldwise.predictions.truth import Truth
-from foldwise.store.sources import copy_sources
+from foldwise.store.source_copies import copy_sources
 from foldwise.workflow.blend.climbing import weighted_sum
 from foldwise.workflow.blend.columns import Origins, member_values
 from foldwise.workflow.blend.fitting import Fitter

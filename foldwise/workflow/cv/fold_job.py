@@ -1,6 +1,7 @@
 """The job that trains one fold with one seed."""
 
 import copy
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -11,6 +12,7 @@ from foldwise.core.errors import UsageError
 from foldwise.store.log_reader import read_tail
 from foldwise.store.plan import Found, Wanted, is_current
 from foldwise.store.run_folder import RunFolder, fold_name
+from foldwise.store.start import store_in_todays_terms
 from foldwise.workflow.jobs.launch import Job
 from foldwise.workflow.jobs.project import ProjectSpec
 
@@ -73,7 +75,12 @@ class FoldJob(Job):
         if not self.run.finished:  # this spares the hashing of the tables
             return False
         wanted = Wanted.of(self.cfg)
-        return is_current(wanted, Found.on_disk(self.run, wanted))
+        found = Found.on_disk(self.run, wanted)
+        if not is_current(wanted, found):
+            return False
+        with suppress(OSError):  # a disk that is only read
+            store_in_todays_terms(wanted, found)
+        return True
 
     def fraction_done(self) -> float:
         """From 0 to 1, by the last lines of the run's log."""

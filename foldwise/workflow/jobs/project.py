@@ -1,33 +1,33 @@
 """The code and settings that a job runs: as they are now, frozen, or as a run saved them."""
 
-import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from foldwise.config.loading import load_config
+from foldwise.config.loading import load_quietly
 from foldwise.config.options import Config, as_list
-from foldwise.config.plugins import search_path
-from foldwise.core.console import logger
+from foldwise.config.plugins import import_plugin, metric_file, run_file, search_path
 from foldwise.core.errors import UsageError
-from foldwise.core.secrets import MASK, masked
+from foldwise.core.secrets import MASK, is_secret_name, masked
 from foldwise.store.describe import describe
 from foldwise.store.log import RunLog
 from foldwise.store.run_folder import RunFolder
-from foldwise.store.sources import all_sources, place_of, reached_from
+from foldwise.store.source_copies import note_import_roots, place_of, with_whole_packages
+from foldwise.store.sources import Source, all_sources, reached_from
 from foldwise.workflow.jobs.scratch import private_folder
 
 _PATH_OPTIONS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights", "output_dir")
 
 
 def without_secrets(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """As plain data that may be saved. An override that holds a secret is left out."""
+    """As plain data that may be saved. An override that is a secret is left out."""
     plain = masked(describe(overrides))
-    return {key: value for key, value in plain.items() if MASK not in json.dumps(value)}
+    return {key: value for key, value in plain.items() if value != MASK or not is_secret_name(key)}
 
 
 @dataclass(frozen=True)
@@ -48,22 +48,9 @@ class ProjectSpec:
 
     def load(self, **overrides: Any) -> Config:
         """The config, loaded quietly and fit to hand to a metric. Its plug-ins become the ones that are imported."""
-        with _console_off():
-            cfg = load_config(["-C", self.config], self.folder, {**self.overrides, **overrides})
+        cfg = load_quietly(self.config, self.folder, {**self.overrides, **overrides})
         cfg.neptune_run = RunLog(None)  # a metric may log to it
         return cfg
-
-
-@contextmanager
-def _console_off() -> Iterator[None]:
-    was_disabled = logger.disabled
-    level = logger.level  # loading a config sets it
-    logger.disabled = True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
-        logger.setLevel(level)
 
 
 def require_train_script(cfg: Config) -> None:
@@ -78,24 +65,39 @@ def frozen(cfg: Config) -> Iterator[ProjectSpec]:
     What is not code is linked, for plug-ins that read files beside themselves.
     """
     require_train_script(cfg)
+    _let_plugins_extend_sys_path(cfg)
+    sources = all_sources(cfg) | _all_plugins(cfg)
     with private_folder("source") as copy:
-        folders: set[Path] = set()
-        for file in [*_all_plugins(cfg), *all_sources(cfg)]:
-            place = Path(place_of(cfg, file))
+        originals: dict[Path, Path] = {}  # of each folder in the copy
+        for source in with_whole_packages(sources):
+            place = Path(place_of(cfg, source))
             (copy / place).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy / place)
-            folders.update(place.parents)
-        for folder in folders:
-            _link_the_rest(cfg.project_dir / folder, copy / folder)
+            shutil.copyfile(source.file, copy / place)
+            originals |= {folder: cfg.project_dir / folder for folder in place.parents if folder not in originals}
+            if source.root:
+                originals[place.parent] = source.file.parent
+        note_import_roots(cfg, sources, copy)
+        for folder, original in originals.items():
+            _link_the_rest(original, copy / folder)
         yield ProjectSpec(copy, cfg.config_file.stem, cfg.config_overrides | _paths_into_project(cfg))
 
 
-def _all_plugins(cfg: Config) -> list[Path]:
+def _let_plugins_extend_sys_path(cfg: Config) -> None:
+    """What they import from there shows only once they have run. That takes seconds, so only if one may do it."""
+    if not any(re.search(rb"sys\.path|addsitedir", source.file.read_bytes()) for source in all_sources(cfg)):
+        return
+    with suppress(Exception):  # the job will tell
+        for kind in ("dataset", "model", "post_process_pipeline"):
+            import_plugin(cfg, kind)
+        run_file(metric_file(cfg))
+
+
+def _all_plugins(cfg: Config) -> set[Source]:
     """With their helpers in subfolders. Those that the config does not name count too: a sweep may switch to any."""
     modules: list[Path] = []
     for folder in search_path(cfg.project_dir):
         modules += folder.glob("*.py")
-    return [file for file in reached_from(cfg, modules) if file.is_relative_to(cfg.project_dir)]
+    return {source for source in reached_from(cfg, modules) if source.file.is_relative_to(cfg.project_dir)}
 
 
 def _link_the_rest(original: Path, copy: Path) -> None:

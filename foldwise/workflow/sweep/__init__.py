@@ -92,7 +92,7 @@ def sweep(
         )
         study = Study(folder, str(cfg.name), storage, settings)
         worker = Worker(cfg, project, space, study)
-        study.open(worker.definition(gpus_per_job), keep_weights)
+        study.open(worker.definition(gpus_per_job), keep_weights, worker.in_todays_terms)
         record = worker.run(slots)
     return Sweep(folder, record, worker.best_configs)
 

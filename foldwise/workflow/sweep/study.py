@@ -4,7 +4,7 @@ import math
 import shutil
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 from foldwise.core.errors import UsageError, first_few, import_extra
 from foldwise.core.secrets import masked
 from foldwise.predictions.direction import as_loss
-from foldwise.store.identity import differences
+from foldwise.store.identity.values import differences
+from foldwise.store.migrations import FORMAT
 from foldwise.store.run_folder import REPLACED
 from foldwise.store.sweep_record import SweepRecord, TrialRecord, TrialState
 from foldwise.workflow.sweep.search_space import SearchSpace
@@ -86,8 +87,11 @@ class Study:
         finally:
             optuna.logging.set_verbosity(verbosity)
 
-    def open(self, definition: dict[str, Any], keep_weights: bool) -> None:
-        """Create the study, or go on with it if `definition`, all that makes its trials comparable, is the same."""
+    def open(self, definition: dict[str, Any], keep_weights: bool, upgrade: Callable[..., dict[str, Any]]) -> None:
+        """Create the study, or go on with it if `definition`, all that makes its trials comparable, is the same.
+
+        `upgrade` puts a definition of format 1 into today's terms.
+        """
         with self.locked():
             self._storage = open_storage(self._location or str(self.folder / JOURNAL))
             self._load()
@@ -96,7 +100,10 @@ class Study:
             if stored is None:
                 self._require_unused()
             else:
+                if "format" not in self._study.user_attrs:
+                    stored = upgrade(stored)
                 self._go_on_or_start_afresh(differences(stored, definition))
+            self._study.set_user_attr("format", FORMAT)
             self._study.set_user_attr("definition", definition)
             if "beaten_at_first" not in self._study.user_attrs:
                 self._study.set_user_attr("beaten_at_first", self._beaten_folders())

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from foldwise.config.options import Config
+from foldwise.config.options import Config, as_list
 from foldwise.core.console import say
 from foldwise.core.errors import FoldwiseError, UsageError
 from foldwise.core.secrets import masked
 from foldwise.store.identity import fingerprint_of
+from foldwise.store.identity.format1 import Translator
+from foldwise.store.run_folder import RunFolder
+from foldwise.store.runs import runs_in
 from foldwise.store.sweep_record import SweepRecord
 from foldwise.workflow.jobs.devices import Slot
 from foldwise.workflow.jobs.launch import POLL_SECONDS, Job, stop_on_exit
@@ -23,6 +26,7 @@ from foldwise.workflow.sweep.trial import TrialRunner
 
 IN_EVERY_TRIAL = {"resume": "auto", "save_checkpoint": True}
 _FAILURES_TO_GIVE_UP = 3
+_OF_THE_SWEEP = ("folds", "search_space", "seed", "objectives")
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Worker:
         """All that must be the same for trials to be comparable. The study stores it."""
         fingerprint = fingerprint_of(Config(**vars(self._cfg) | {"world_size": ranks}))
         definition = fingerprint.weights | fingerprint.score
+        for key in fingerprint.outputs.keys() & as_list(self._cfg.predict_keys):
+            definition[key] = fingerprint.outputs[key]
         definition["global_batch_size"] = self._cfg.global_batch_size
         for key in [*self._space.dimensions, "batch_size_val"]:
             definition.pop(key, None)
@@ -63,6 +69,17 @@ class Worker:
             "seed": self._seed,
             "objectives": [f"{name}:{mode}" for name, mode in self._settings.objectives.items()],
         }
+
+    def in_todays_terms(self, definition: dict[str, Any]) -> dict[str, Any]:
+        """A definition of format 1, by the source that a trial saved."""
+        runs = [run for trial in sorted(self._study.folder.glob("trial_*")) for run in runs_in(trial)]
+        folder, manifest = RunFolder(self._study.folder, self._seed), None
+        if runs:
+            folder, manifest = runs[0].folder, runs[0].manifest
+        translator = Translator(folder, manifest, self._cfg)
+        of_the_sweep = {key: definition[key] for key in _OF_THE_SWEEP if key in definition}
+        of_the_config = {key: value for key, value in definition.items() if key not in of_the_sweep}
+        return translator.left_out(of_the_config) | translator.translate(of_the_config) | of_the_sweep
 
     def run(self, slots: Sequence[Slot]) -> SweepRecord:
         """Run trials until the study has no more to give."""

@@ -1,0 +1,65 @@
+"""Runs come back from `replaced/` when their settings are wanted again, so that nothing is trained twice."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from foldwise.core.console import notify
+from foldwise.core.errors import UsageError
+from foldwise.store.plan import Found, Wanted, make_plan
+from foldwise.store.run_folder import REPLACED, RunFolder
+
+
+def find_earlier_run(wanted: Wanted, folder: RunFolder) -> RunFolder | None:
+    """One that has the wanted settings, and has come some way. A finished one before others, and then the latest."""
+    if not wanted.train or wanted.resume == "never":
+        return None
+    usable = []
+    for aside in folder.moved_aside():
+        if not aside.log.exists():  # only earlier predictions
+            continue
+        try:
+            found = Found.on_disk(aside, wanted)
+            is_wanted = not make_plan(replace(wanted, resume="auto"), found).replaces
+        except UsageError:  # it is damaged, or has lost its weights
+            continue
+        if is_wanted and (found.trained or found.has_states):
+            usable.append(found)
+    if not usable:
+        return None
+    return max(usable, key=lambda found: (found.finished, found.trained)).folder
+
+
+def bring_back(earlier: RunFolder, folder: RunFolder, reason: str) -> None:
+    """Whatever is in its place moves aside."""
+    if folder.entries():
+        moved_to = folder.move_aside(folder.entries())
+        notify(f"The files of seed {folder.seed} are moved to {moved_to}: {reason}.")
+    notify(f"Seed {folder.seed} ran with these settings before, and comes back from {earlier.path}.")
+    earlier.path.rename(_returning(folder))
+    finish_return(folder)
+
+
+def finish_return(folder: RunFolder) -> None:
+    """Also of one that a kill cut short."""
+    returning = _returning(folder)
+    if not returning.is_dir():
+        return
+    move_back(RunFolder(returning, folder.seed), folder)
+    manifest = folder.read_manifest()
+    if manifest:
+        folder.write_manifest(replace(manifest, placed=time.time()))
+
+
+def move_back(aside: RunFolder, folder: RunFolder) -> None:
+    """The result last, since it says that the run is whole."""
+    for entry in reversed(aside.entries()):
+        entry.replace(folder.path / entry.name)
+    if any(aside.path.iterdir()):  # files that the user put there
+        aside.path.rename(aside.path.with_name(f"{time.strftime('%Y%m%d-%H%M%S')}-left"))
+    else:
+        aside.path.rmdir()
+
+
+def _returning(folder: RunFolder) -> Path:
+    return folder.path / REPLACED / f".returning_seed{folder.seed}"

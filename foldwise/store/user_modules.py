@@ -1,0 +1,76 @@
+"""Which modules are the user's own, as against an installed library's."""
+
+import functools
+import importlib.util
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def is_users_file(file: object) -> bool:
+    return isinstance(file, str) and os.path.isabs(file) and _is_users_file(file)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_users_file(file: str) -> bool:
+    path = Path(os.path.realpath(file))
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return False
+    return not any(path.is_relative_to(folder) for folder in _library_folders())
+
+
+@functools.cache
+def _library_folders() -> list[Path]:
+    return [_PACKAGE.resolve(), *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib"))]
+
+
+def users_root_of(name: str, project: Path) -> Path | None:
+    """The folder on `sys.path` in which `import name` finds a top-level module of the user's, if it does."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):  # a stand-in in sys.modules, which has no spec
+        return None
+    if spec is None:
+        return None
+    locations = list(spec.submodule_search_locations or [spec.origin or ""])
+    if not locations or not is_users_file(locations[0]):
+        return None
+    root = Path(os.path.realpath(Path(locations[0]).parent))
+    if any(root.glob(f"{name}-*.dist-info")):  # pip installed it there
+        return None
+    if is_in_competition(root, project):
+        return root
+    if root in _environments_path() or _is_installed_as_editable(name):
+        return None
+    return root
+
+
+def is_in_competition(path: Path, project: Path) -> bool:
+    """A job runs a copy of the code, in the working folder of the original."""
+    return path.is_relative_to(project) or path.is_relative_to(Path.cwd())
+
+
+def _is_installed_as_editable(name: str) -> bool:
+    """By setuptools' import hook. Other editable installs are in a .pth file."""
+    hooks = [sys.modules.get(finder.__module__) for finder in sys.meta_path]
+    return any(name in getattr(hook, "MAPPING", ()) for hook in hooks)
+
+
+def _environments_path() -> set[Path]:
+    """What is on `sys.path` before any code of the user's runs."""
+    entries = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    return {Path(os.path.realpath(entry)) for entry in [*entries, *_pth_entries()]}
+
+
+@functools.cache
+def _pth_entries() -> list[str]:
+    entries = []
+    for folder in [*site.getsitepackages(), site.getusersitepackages()]:
+        for file in Path(folder).glob("*.pth"):
+            lines = file.read_text(errors="replace").splitlines()
+            entries += [os.path.join(folder, line) for line in lines if line and not line.startswith(("#", "import"))]
+    return entries
