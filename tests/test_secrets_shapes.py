@@ -5,12 +5,15 @@ import json
 import os
 import random
 import string
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock, call
 
 import pytest
 
-from foldwise.core.secrets import blanked, masked, remember, scrub
+from foldwise.core.secrets import blanked, masked, remember, scrub, without_remembered
 from foldwise.store.secrets import blank_secrets, scrub_source
 
 LETTERS = string.ascii_letters
@@ -190,6 +193,7 @@ ORDINARY = [
     'cfg.remote = ["ssh://ubuntu2204@host/data", "abfss://container2024@account/x", "https://me@host/a:b"]',
     'cfg.prompt = "Password: required. The secret is hidden. Use --password to set it; key=image"',
     'cfg.peptide = "AKIA" + "LMNPQRSTVWYACDEF"; cfg.dna_token = "ACCAGTTGACCAGTTGACCAGT"',
+    f'cfg.about = "The weights are on Huggingface: https://huggingface.co/collections/me/net-{CHECKSUM}"',
     'cfg.backbone = "hf_hub:timm/convnext_base.fb_in22k"; cfg.folder = "/data/sk-learn-experiments-2024-final-version"',
 ]
 ORDINARY_CODE = [
@@ -239,6 +243,7 @@ def test_a_password_that_is_a_word_changes_no_setting_and_no_code():
     source = 'import kaggle\nroot = Path("/") / "kaggle"  # on kaggle\nprompt = "a kaggle task"\n'
     assert scrub_source(source) == source
     assert masked({"name": "kaggle", "db_password": "kaggle"}) == {"name": "kaggle", "db_password": "***"}
+    assert without_remembered({"name": "kaggle"}) == {"name": "kaggle"}
     assert scrub("connecting with kaggle, by kagglehub") == "connecting with ***, by kagglehub"
 
 
@@ -248,6 +253,7 @@ def test_a_remembered_secret_goes_wherever_it_stands_but_changes_no_identity():
     remember({"DB_PASSWORD": secret})
     assert scrub_source(source) == 'connect("db", "")  # ***\n'
     assert masked({"note": f"mysql -p{secret}"}) == {"note": "mysql -p***"}
+    assert without_remembered({"note": [f"mysql -p{secret}"]}) == {"note": ["mysql -p"]}
     assert blank_secrets(source) == source
     assert blanked(secret, "note") == secret
 
@@ -255,3 +261,83 @@ def test_a_remembered_secret_goes_wherever_it_stands_but_changes_no_identity():
 def test_source_that_does_not_parse_is_still_scrubbed():
     secrets = made_up(0)
     assert not shown(secrets, scrub_source(filled('login("@HF@") oops\napi_keys = ["@WORD@"', secrets)))
+
+
+@pytest.fixture
+def clients(monkeypatch):
+    """Stand-ins that note their calls, for the services and for the shell, and an environment with one real key."""
+    clients = Mock()
+    for name in ("wandb", "huggingface_hub", "transformers"):
+        monkeypatch.setitem(sys.modules, name, getattr(clients, name))
+    monkeypatch.setattr(os, "system", clients.system)
+    monkeypatch.setattr(subprocess, "run", clients.run)
+    monkeypatch.setattr(os, "environ", {"HF_TOKEN": "real"})
+    return clients
+
+
+def run(source, **values):
+    exec(source, {"os": os, "subprocess": subprocess, "cfg": SimpleNamespace(**values)})
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        'import wandb\nwandb.login(key="@HEX@")',
+        'import wandb as wb\nKEY = "@HEX@"\nassert wb.login(key=KEY)',
+        'import wandb\nos.environ["WANDB_API_KEY"] = "@HEX@"\nwandb.login()',
+        'import wandb\nos.environ["WANDB_API_KEY"] = "@HEX@"\nwandb.login(key=os.environ["WANDB_API_KEY"])',
+        'import wandb\nwandb.login(key="@HEX@") if cfg else None',
+        'from huggingface_hub import login\nlogin("@HF@")',
+        'from huggingface_hub import login as hf_login\nif cfg: hf_login(token="@WORD@"); x = 1',
+        'import huggingface_hub\ncfg.secrets = {"hf": "@WORD@"}\nhuggingface_hub.login(cfg.secrets["hf"])',
+        'os.system("wandb login @HEX@")',
+        'assert os.system(f"git clone https://@GH@@example.org/{cfg}.git") is not None',
+        'KEY = "@HEX@"\ncommand = f"wandb login {KEY}"\nos.system(command)',
+        'cfg.hf_token = "@WORD@"\nsubprocess.run(["hf", "auth", "login", "--token", cfg.hf_token], check=True)',
+    ],
+)
+def test_blanked_source_neither_logs_in_nor_runs_a_command_that_needs_the_secret(clients, shape):
+    source = filled(shape, made_up(0))
+    saved = scrub_source(source)
+    run(saved)
+    assert clients.mock_calls == []
+    assert blank_secrets(saved) == saved
+    run(source)
+    assert len(clients.mock_calls) == 1
+
+
+def test_a_key_from_another_file_or_a_flag_is_used_when_it_has_a_value(clients):
+    saved = scrub_source(
+        "import wandb, transformers\n"
+        "wandb.login(key=cfg.wandb_key)\n"
+        "transformers.AutoModel.from_pretrained('net', token=cfg.hf_token)\n"
+        "os.system(f'tool {cfg.hf_token}')\n"
+        "os.system('unzip data.zip')\n"
+    )
+    load = call.transformers.AutoModel.from_pretrained
+    run(saved, wandb_key="", hf_token="")
+    assert clients.mock_calls == [load("net", token=None), call.system("unzip data.zip")]
+    clients.reset_mock()
+    run(saved, wandb_key="a", hf_token="b")
+    assert clients.mock_calls[:3] == [call.wandb.login(key="a"), load("net", token="b"), call.system("tool b")]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        'os.environ["HF_TOKEN"] = "@WORD@"',
+        'TOKEN = "@HF@"\nos.environ["HF_HUB_TOKEN"] = os.environ["HF_TOKEN"] = TOKEN',
+        'os.environ.update({"HF_TOKEN": "@WORD@", "SPEED": ""})',
+        'os.environ.update(HF_TOKEN="@WORD@")',
+        'keys = {"HF_TOKEN": "@WORD@"}\nos.environ.update(keys)',
+        'for name, value in {"HF_TOKEN": "@WORD@"}.items():\n    os.environ[name] = value',
+    ],
+)
+def test_a_blank_never_replaces_a_key_in_the_environment(clients, shape):
+    saved = scrub_source(filled(shape, made_up(0)))
+    assert blank_secrets(saved) == saved
+    run(saved)
+    assert os.environ.pop("HF_TOKEN") == "real"
+    os.environ.clear()
+    run(saved)
+    assert os.environ["HF_TOKEN"] == ""

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from foldwise import __version__
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.files import access_errors
-from foldwise.core.secrets import scrub
+from foldwise.core.secrets import scrub, scrub_console
 
 # The exit statuses that a shell gives for SIGINT and SIGPIPE.
 _INTERRUPTED = 130
@@ -22,6 +22,8 @@ _PIPE_CLOSED = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is the command's own, and a config that it loads may print or crash
+        scrub_console()
     parser = _parser()
     args, overrides = parser.parse_known_args(argv)
     if overrides and not getattr(args.command, "TAKES_OVERRIDES", False):

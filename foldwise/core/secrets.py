@@ -100,6 +100,11 @@ def blanked(value: Any, name: str = "") -> Any:
     return _without_unset(_with_texts(blank, value, name, suspicion_of(name)), is_secret_name(name))
 
 
+def without_remembered(value: Any) -> Any:
+    """Plain data less the secrets that were copied into it from elsewhere, as by `f"-p{cfg.db_password}"`."""
+    return _with_texts(lambda text, _: replaced(text, known_spans(text), ""), value, "", Suspicion.NONE)
+
+
 def is_pin(name: str, value: object) -> bool:
     """Whether it is a password of digits that was typed, or parsed from a flag, as a number."""
     return type(value) is int and value >= 1000 and name.lower().endswith(("password", "passwd"))
@@ -116,7 +121,7 @@ def _with_texts(change: Callable[[str, Suspicion], str], value: Any, name: str, 
     for key, item in value.items():
         of_item = suspicion_of_key(str(key), name, suspicion)
         new_key = change(key, Suspicion.NONE) if isinstance(key, str) else key
-        if is_pin(str(key), item) and not name:
+        if is_pin(str(key), item) and not name and change(str(item), of_item) != str(item):
             item = str(item)
         copy[new_key] = _with_texts(change, item, str(key), of_item)
     return copy

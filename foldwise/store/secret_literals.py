@@ -13,7 +13,7 @@ from foldwise.core.secrets import is_pin
 Finder = Callable[[str, Suspicion], list[Span]]
 
 _HOLE = "\0"  # stands for a part of a string that is only known at run time
-_LOGIN = re.compile(r"login|authenticate|HTTP\w+Auth|(set|save)_\w*(key|token|password)")
+_LOGIN = re.compile(r"(\w+_)?login|authenticate|HTTP\w+Auth|(set|save)_\w*(key|token|password)")
 _NAME_THEN_VALUE = ("get", "getenv", "setdefault", "putenv", "setattr", "getattr")
 
 

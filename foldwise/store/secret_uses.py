@@ -60,7 +60,7 @@ class Guards(ast.NodeTransformer):
 
         if node in self._guarded:
             return node
-        if function == "login":
+        if self._full_name(node.func).rpartition(".")[2] == "login":
             return self._guard_login(node)
         if node.args and self._full_name(node.func).startswith(_COMMANDS):
             return self._guard_command(node)
@@ -138,9 +138,12 @@ class Guards(ast.NodeTransformer):
 
     def _or(self, value: ast.expr, fallback: str) -> ast.expr:
         other = _parsed(fallback)
-        if isinstance(value, ast.BoolOp) and ast.dump(value.values[-1]) == ast.dump(other):
+        choices = [value]
+        if isinstance(value, ast.BoolOp) and isinstance(value.op, ast.Or):
+            choices = value.values
+        if ast.dump(other) in map(ast.dump, choices):
             return value
-        return self._in_place_of(value, ast.BoolOp(ast.Or(), [value, other]))
+        return self._in_place_of(value, ast.BoolOp(ast.Or(), [*choices, other]))
 
     def _only_if(self, keys: list[ast.expr], call: ast.Call, success: int) -> ast.expr:
         """The call where all `keys` have a value, and never if there are none."""
@@ -191,8 +194,8 @@ def _is_lookup(node: ast.expr) -> bool:
             return _is_lookup(owner)
         case ast.Call(func=function, args=[ast.Constant(), *_]) if name_of(function) in ("get", "getenv"):
             return _is_lookup(function)
-        case ast.BoolOp(values=[first, *others]):
-            return _is_lookup(first) and all(_is_lookup(other) or _is_blank(other) for other in others)
+        case ast.BoolOp(values=choices):
+            return all(_is_lookup(choice) or _is_blank(choice) for choice in choices)
     return False
 
 
