@@ -119,7 +119,8 @@ def test_typed_secrets_reach_no_file_and_change_no_run_and_the_bundle_predicts_w
     commands = (project / "commands").read_text()
     outcomes.append(project.foldwise("blend", "output/cfg_toy", "-o", "output/blend", env={"OFFLINE": 1}))
     outcomes.append(project.foldwise("bundle", "output/blend", "-o", "output/pack", "--no_trial", env={"OFFLINE": 1}))
-    predict = ["output/pack/predict.py", "--test_df", "input/sample_toy/test.csv", "-o", "out.csv"]
+    test_df = json.loads(project.run().file("config", ".json").read_text())["test_df"]
+    predict = ["output/pack/predict.py", "--test_df", test_df, "-o", "out.csv"]
     outcomes.append(project.spawn(*predict, env={"OFFLINE": 1}).wait())
     assert (project / "out.csv").read_text().count("\n") == len(project.run().table("predictions_test")) + 1
     assert (project / "commands").read_text() == commands

@@ -54,24 +54,28 @@ def remember_environment() -> None:
     remember(dict(os.environ))
 
 
-def known_spans(text: str, words_too: bool = False) -> Iterator[Span]:
-    """Where remembered secrets stand, but for in a path. A password that is a word may be there as that word."""
-    for secret in tuple(_known):  # another thread may add one
-        if secret not in text:
-            continue
-        pattern = re.escape(secret)
-        if is_ordinary(secret):
-            if not words_too:
-                continue
-            pattern = rf"(?<![\w-]){pattern}(?![\w-])"
-        for found in re.finditer(pattern, text):
-            if not is_in_a_path(text, found.span()):
-                yield found.span()
+def known_spans(text: str) -> list[Span]:
+    """Where remembered secrets stand. A password that is a word is passed over, since it may be there as that word."""
+    return list(_spans_of({secret for secret in _known.copy() if secret in text and not is_ordinary(secret)}, text))
 
 
 def scrub(text: str) -> str:
     """Text for people to read, with its secrets hidden."""
-    return replaced(text, [*secret_spans(text), *known_spans(text, words_too=True)], MASK)
+    spans = secret_spans(text)
+    secrets = _known | {text[start:end] for start, end in spans if end - start >= SHORTEST_HIDDEN_ANYWHERE}
+    return replaced(text, [*spans, *_spans_of(secrets, text)], MASK)
+
+
+def _spans_of(secrets: set[str], text: str) -> Iterator[Span]:
+    for secret in secrets:
+        if secret not in text:
+            continue
+        pattern = re.escape(secret)
+        if is_ordinary(secret):
+            pattern = rf"(?<![\w-]){pattern}(?![\w-])"
+        for found in re.finditer(pattern, text):
+            if not is_in_a_path(text, found.span()):
+                yield found.span()
 
 
 def masked(value: Any, name: str = "") -> Any:
@@ -82,6 +86,8 @@ def masked(value: Any, name: str = "") -> Any:
 
     if is_pin(name, value):
         return MASK
+    if isinstance(value, Mapping) and not name:  # a config's keys, or overrides
+        value = {key: MASK if is_pin(str(key), item) else item for key, item in value.items()}
     return _with_texts(mask, value, name, suspicion_of(name))
 
 
@@ -121,8 +127,6 @@ def _with_texts(change: Callable[[str, Suspicion], str], value: Any, name: str, 
     for key, item in value.items():
         of_item = suspicion_of_key(str(key), name, suspicion)
         new_key = change(key, Suspicion.NONE) if isinstance(key, str) else key
-        if is_pin(str(key), item) and not name and change(str(item), of_item) != str(item):
-            item = str(item)
         copy[new_key] = _with_texts(change, item, str(key), of_item)
     return copy
 
