@@ -1,8 +1,9 @@
 """A config's tables, and which of their rows a run trains on, validates on and predicts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,9 @@ from foldwise.core.tables import read_table
 from foldwise.predictions.metrics import find_metric
 
 FOLDS_SHOWN = 12
+IS_PSEUDO = "is_pseudo"  # the column that marks the rows which `foldwise pseudo` added
+TableReader = Callable[[str], pd.DataFrame]
+_LIST_IS_BY_FOLD = "A list gives each fold its own table. To train on more rows, add them to the table, with fold -1."
 
 
 def read_config_table(cfg: Config, path: str | Path, text_cols: Sequence[str] = ()) -> pd.DataFrame:
@@ -102,14 +106,22 @@ class Tables:
 
 def read_tables(cfg: Config) -> Tables:
     """Read the config's tables and split them by `cfg.fold`."""
+    tables = split_tables(cfg, partial(_read_and_check_names, cfg))
+    if cfg.train and cfg.rank == 0 and tables.train is not None:
+        _check_the_other_folds_tables(cfg, tables.train)
+    _check_other_inputs(cfg)
+    return tables
+
+
+def split_tables(cfg: Config, read: TableReader) -> Tables:
+    """For a caller that splits the same tables for several folds, and reads them once."""
     train = val = test = None
     if cfg.train_df and _reads_train_df(cfg):
-        train = _read(cfg, "train_df")
+        train = read(_existing_path(cfg, "train_df"))
     if cfg.val_df and cfg.val:
-        val = _read(cfg, "val_df")
+        val = read(_existing_path(cfg, "val_df"))
     if cfg.test_df and cfg.test:
-        test = _read(cfg, "test_df")
-    _check_other_inputs(cfg)
+        test = read(_existing_path(cfg, "test_df"))
     if cfg.train:
         _check_a_table_for_each_fold(cfg, train if val is None else val)
 
@@ -135,12 +147,12 @@ def _existing_path(cfg: Config, key: str) -> str:
     return path
 
 
-def _read(cfg: Config, key: str) -> pd.DataFrame:
-    table = read_config_table(cfg, _existing_path(cfg, key))
+def _read_and_check_names(cfg: Config, path: str) -> pd.DataFrame:
+    table = read_config_table(cfg, path)
     by_lower_case = {name.lower(): name for name in table}
     for name in (*as_list(cfg.id_col), *as_list(cfg.target_cols)):
         if name not in table and name.lower() in by_lower_case:
-            warn(f"{key} has no column {name}, but has {by_lower_case[name.lower()]}. Letter case counts.")
+            warn(f"{path} has no column {name}, but has {by_lower_case[name.lower()]}. Letter case counts.")
     return table
 
 
@@ -164,10 +176,24 @@ def _check_a_table_for_each_fold(cfg: Config, validated: pd.DataFrame | None) ->
     for key in ("train_df", "val_df"):
         paths = getattr(cfg, key)
         if isinstance(paths, list) and 0 < len(paths) <= last_fold:
-            raise UsageError(
-                f"{key} lists {len(paths)} tables, but there is a fold {last_fold}. A list gives each fold its own "
-                "table. To train on more rows, add them to the table, with fold -1."
-            )
+            raise UsageError(f"{key} lists {len(paths)} tables, but there is a fold {last_fold}. {_LIST_IS_BY_FOLD}")
+
+
+def _check_the_other_folds_tables(cfg: Config, train: pd.DataFrame) -> None:
+    """A list of the right length is meant as tables to join too, if only some of them have folds."""
+    if not isinstance(cfg.train_df, list) or not _has_folds(train) or IS_PSEUDO in train:
+        return
+    if cfg.val_df and cfg.fold_mode == "forward":  # the earliest fold's table then holds nothing but fold -1
+        return
+    for path in dict.fromkeys(map(os.path.expanduser, cfg.train_df)):
+        if path == for_fold(cfg, "train_df") or not os.path.exists(path):  # a machine may have only its own fold's
+            continue
+        if not _has_folds(read_config_table(cfg, path)):
+            raise UsageError(f"train_df lists {path}, which has no folds, beside a table that has. {_LIST_IS_BY_FOLD}")
+
+
+def _has_folds(table: pd.DataFrame) -> bool:
+    return "fold" in table and bool((table["fold"] >= 0).any())
 
 
 def _validation_table(cfg: Config, train: pd.DataFrame | None, val: pd.DataFrame | None) -> pd.DataFrame | None:

@@ -20,6 +20,7 @@ class Truth:
         self.key = "train_df"
         if cfg.val_df:
             self.key = "val_df"
+        self._folds_by_path: dict[str, pd.DataFrame] = {}  # a row of each fold, for the tables that were read
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -41,12 +42,12 @@ class Truth:
         cfg = self.cfg
         forward = cfg.fold_mode == "forward"
         table = self.table
-        if isinstance(cfg.train_df, list) and not cfg.val_df and not forward:
-            return self._folds_of_list(cfg.train_df)
-        if cfg.train_df and (forward or "fold" not in table):
-            if isinstance(cfg.train_df, list) and not forward:
+        val_df_has_folds = cfg.val_df and "fold" in table
+        if cfg.train_df and (forward or not val_df_has_folds):
+            table = self._folds_of_training_table(as_list(cfg.train_df)[0])
+            is_split_already = cfg.val_df or "fold" not in table
+            if isinstance(cfg.train_df, list) and is_split_already and not forward:
                 return list(range(len(cfg.train_df)))
-            table = self._read("train_df", as_list(cfg.train_df)[0])
         if "fold" not in table:
             raise UsageError(
                 f"train_df has no fold column.{did_you_mean('fold', table.columns)} Add one with `foldwise folds`."
@@ -82,16 +83,18 @@ class Truth:
         paired, rows = self.pair(Predictions.from_frame(oof, self.cfg, "the OOF"))
         return paired.frame, rows
 
-    def _folds_of_list(self, paths: list[str]) -> list[int]:
-        """Also those that the first table has and the list lacks, so that such an experiment is never whole."""
-        folds = set(validated_folds(self.table, self.cfg.fold_mode))
-        first = self._read("train_df", paths[0])
-        if "fold" in first:
-            folds.update(validated_folds(first, self.cfg.fold_mode))
-        return sorted(folds)
+    def _folds_of_training_table(self, path: str) -> pd.DataFrame:
+        """All of them, also those that a short list has no table for, so that such an experiment is never whole."""
+        if path not in self._folds_by_path:
+            self._read("train_df", path)
+        return self._folds_by_path[path]
 
     def _read(self, key: str, path: str) -> pd.DataFrame:
-        path = os.path.expanduser(path)
-        if not os.path.exists(path):
+        file = os.path.expanduser(path)
+        if not os.path.exists(file):
             raise UsageError(f"{key} is {path}, which does not exist. Run this in the competition folder.")
-        return read_config_table(self.cfg, path)
+        table = read_config_table(self.cfg, file)
+        self._folds_by_path[path] = table.head(0)
+        if "fold" in table:
+            self._folds_by_path[path] = table.drop_duplicates("fold")
+        return table

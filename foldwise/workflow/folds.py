@@ -13,6 +13,7 @@ from foldwise.config.options import as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import column_text, copy_table, is_continuous, load_table, parse_times, writable_format
+from foldwise.store.leaks.time_folds import TimeFolds, write_note
 from foldwise.workflow.overwriting import OutputInUse, holds_table, output_path, refuse_replacing
 
 MOST_BINS = 20
@@ -71,7 +72,8 @@ def write_folds(
 ) -> pd.DataFrame:
     """Copy a table file with the `fold` column of `make_folds`, and return the rows with their folds.
 
-    A table that is in use is left as it is if it has these very folds, and else refused.
+    A table that is in use is left as it is if it has these very folds, and else refused. Time folds get a note
+    beside the table, by which a run that would train on the future is refused.
     """
     out = output_path(out)
     writable_format(out)
@@ -83,14 +85,20 @@ def write_folds(
     def write(path: Path) -> None:
         copy_table(table, path, {"fold": folded["fold"].to_numpy()}, encoding)
 
+    time_folds = None
+    if options.get("time"):
+        time_folds = TimeFolds.of(folded, options["time"], options.get("date_order"))
     try:
         _refuse_losing_a_table(table, out, has_folds="fold" in df)
     except OutputInUse:
         if holds_table(out, write):
+            if time_folds:
+                write_note(out, time_folds)
             return folded
         raise
     if "fold" in df:
         warn(f"{table} has a fold column already. {out} gets the new one in its place.")
+    write_note(out, time_folds)
     write(out)
     return folded
 

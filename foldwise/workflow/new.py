@@ -11,7 +11,7 @@ from foldwise.core.files import atomic, write_text
 
 PACKAGE = Path(__file__).parent.parent
 DEFAULT_RECIPE = "digits"
-_GITIGNORE = "__pycache__/\n.venv/\n/input/\n/output/\n"
+_GITIGNORE = "__pycache__/\n.venv/\n/.foldwise/\n/input/\n/output/\n"
 
 
 @dataclass(frozen=True)

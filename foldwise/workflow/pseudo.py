@@ -15,17 +15,20 @@ from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import write_json
 from foldwise.core.tables import format_of, write_table
 from foldwise.predictions.classes import class_column, label_text
-from foldwise.predictions.splits import read_config_table
+from foldwise.predictions.splits import IS_PSEUDO, read_config_table, validation_rows
 from foldwise.predictions.table import Predictions, positions_of
 from foldwise.store.identity import file_content, score_decides_weights
+from foldwise.store.leaks.ancestors import record_of_run
+from foldwise.store.leaks.finding import Ancestor, LeakRefused, leak_from
+from foldwise.store.leaks.record import Record
+from foldwise.store.leaks.teachers import PSEUDO_RECORD, teachers_file, write_teachers
+from foldwise.store.leaks.time_folds import TimeFolds, write_note
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.run_folder import fold_name
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.overwriting import OutputInUse, holds_table, output_path, refuse_replacing
 from foldwise.workflow.predict.runs import Request, predict_runs
 
-RECORD = "pseudo.json"
-IS_PSEUDO = "is_pseudo"
 # By the training table's format. CSV, which the others get, would turn lists into text.
 _SUFFIXES = {"parquet": "parquet", "feather": "parquet", "jsonl": "jsonl"}
 
@@ -55,7 +58,7 @@ def pseudo_label(
     out = output_path(out)
     if confidence is not None and not 0 <= confidence <= 1:
         raise UsageError(f"--confidence is a probability from 0 to 1, not {confidence}.")
-    if out.exists() and not (out / RECORD).is_file() and (out.is_file() or any(out.iterdir())):
+    if out.exists() and not (out / PSEUDO_RECORD).is_file() and (out.is_file() or any(out.iterdir())):
         raise UsageError(f"{out} holds something other than pseudo-labels. Name a new folder.")
     experiment = Experiment.load(run, table_encoding=table_encoding).require_finished()
     cfg = experiment.options
@@ -71,6 +74,8 @@ def pseudo_label(
     unlabelled = _read(cfg, unlabelled_path)
     labelled = {path: _read_labelled(cfg, path) for path in dict.fromkeys(train_paths.values())}
     _check_rows(cfg, next(iter(labelled.values())), unlabelled, unlabelled_path)
+    learnt = {fold: _record_of_teachers(experiment, fold) for fold in experiment.by_fold}
+    _refuse_leaks(experiment, learnt)
     teachers = _predictions_by_fold(experiment, unlabelled_path)
 
     tables = []
@@ -92,13 +97,39 @@ def pseudo_label(
         _replace_tables(out, contents, about)
     elif not all(holds_table(path, partial(write_table, rows)) for path, rows in contents.items()):
         raise in_use
+    for each in tables:
+        write_teachers(cfg, each.path, contents[each.path], learnt.get(each.fold, Record()))
+        write_note(each.path, TimeFolds.beside(train_paths[each.fold]))
     return tables
 
 
+def _record_of_teachers(experiment: Experiment, fold: int | None) -> Record:
+    return Record.of(rows for run in experiment.by_fold[fold] for rows in record_of_run(run.folder).tables)
+
+
+def _refuse_leaks(experiment: Experiment, learnt: dict[int | None, Record]) -> None:
+    """Each fold's teachers must not know the rows that the table puts in that fold today."""
+    marks = [run.final_result.leak for run in experiment.runs if run.final_result.leak]
+    if marks:
+        warn(f"{experiment.path} has a leak ({marks[0]}). Its labels pass that on, so their students need allow_leak.")
+        return
+    if None in learnt and not experiment.options.val_df:  # nothing is validated
+        return
+    way_out = f"The folds have changed since {experiment.path} was trained. Put them back, or run cv again."
+    for fold, record in learnt.items():
+        val = experiment.truth.table
+        if fold is not None:
+            val = validation_rows(val, fold)
+        cfg = Config(**vars(experiment.options) | {"fold": fold})
+        leak = leak_from(Ancestor(record, "teachers", "its teachers", way_out), cfg, val)
+        if leak:
+            raise LeakRefused(str(leak))
+
+
 def _earlier_record(out: Path) -> dict[str, Any]:
-    if not (out / RECORD).exists():
+    if not (out / PSEUDO_RECORD).exists():
         return {}
-    return read_stored(out / RECORD)
+    return read_stored(out / PSEUDO_RECORD)
 
 
 def _refuse_unless_repeat(out: Path, about: dict[str, Any]) -> OutputInUse | None:
@@ -115,9 +146,12 @@ def _refuse_unless_repeat(out: Path, about: dict[str, Any]) -> OutputInUse | Non
 
 def _replace_tables(out: Path, contents: dict[Path, pd.DataFrame], about: dict[str, Any]) -> None:
     earlier = _earlier_record(out).get("train_df", [])
-    write_json(out / RECORD, {"format": FORMAT, **about, "train_df": [str(path) for path in contents]})
+    write_json(out / PSEUDO_RECORD, {"format": FORMAT, **about, "train_df": [str(path) for path in contents]})
     for path in earlier:
-        (out / Path(path).name).unlink(missing_ok=True)
+        table = out / Path(path).name
+        table.unlink(missing_ok=True)
+        teachers_file(table).unlink(missing_ok=True)
+        write_note(table, None)
     for path, rows in contents.items():
         write_table(rows, path)
 
@@ -131,7 +165,7 @@ def _folds_to_label(experiment: Experiment) -> list[int | None]:
     if score_decides_weights(cfg):
         warn("Each fold's validation score picked its weights (early_stopping or final_weights), which leaks a little.")
     if cfg.fold_mode == "forward":
-        warn("Rows under fold -1 are trained on in every fold. If these lie in a fold's future, its score is too good.")
+        warn("Rows under fold -1 are trained on in every fold. If these lie in a fold's future, that is a leak.")
     if None in experiment.by_fold:
         return [None]
     missing = [fold for fold in experiment.truth.folds if fold not in experiment.by_fold]

@@ -12,7 +12,9 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
 from foldwise.engine.checkpoint.encoding import Encoder, NotSaved, decode
+from foldwise.engine.checkpoint.trained_rows import with_record, with_record_of
 from foldwise.engine.checkpoint.weights import load_exactly
+from foldwise.engine.process.context import context
 from foldwise.engine.step.ema import EMA
 from foldwise.engine.step.progress import Progress
 from foldwise.store.log import RunLog
@@ -114,7 +116,11 @@ def create_checkpoint(
         for name, part in {"optimizer": optimizer, "scheduler": scheduler, "scaler": scaler}.items():
             if part is not None:
                 content[name] = part.state_dict()
-    return Encoder().encode(content)
+    return with_trained_rows(Encoder().encode(content))
+
+
+def with_trained_rows(content: Content) -> Content:
+    return content | {"model": with_record(content["model"], context.trained_rows)}
 
 
 def weights_only(content: Content) -> Content:
@@ -125,7 +131,7 @@ def with_weights(content: Content, weights: Mapping[str, Any]) -> Content:
     """With other weights as `model`. A full checkpoint keeps those that training goes on from, as `raw_model`."""
     if "progress" in content:
         content = {"raw_model": content["model"]} | content
-    return content | {"model": weights}
+    return content | {"model": with_record_of(weights, content["model"])}
 
 
 def _without_wrappers(model: nn.Module) -> nn.Module:

@@ -31,6 +31,7 @@ class RunContext:
         self.position = Position()
         self.log = RunLog(None)
         self.before_evaluation: Callable[[nn.Module], None] = lambda module: None
+        self.trained_rows: bytes | None = None  # the record that rank 0's checkpoints carry
 
     def open(self, cfg: Config, log: RunLog, position: Position) -> None:
         self.log = log

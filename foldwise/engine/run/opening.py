@@ -1,5 +1,6 @@
 """Open a run: settle its seed, lock its folder, plan what is to be done, and tell plug-ins where they are."""
 
+import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,10 +16,12 @@ from foldwise.engine.run.active import ActiveRun
 from foldwise.engine.run.machines import bring_runs_to_rank_0
 from foldwise.predictions.splits import Tables
 from foldwise.store.identity import score_decides_weights
+from foldwise.store.leaks.guard import ONLY_GUARD, Clearance, clear_run
+from foldwise.store.leaks.record import Record, record_file
 from foldwise.store.plan import Action, Wanted
 from foldwise.store.run_folder import RunFolder, fold_folder, seed_of
 from foldwise.store.seeds import lock_a_seed
-from foldwise.store.start import Start, start_run
+from foldwise.store.start import start_run
 
 if TYPE_CHECKING:
     from foldwise.sync.s3 import Mirror
@@ -34,13 +37,21 @@ def open_run(cfg: Config, tables: Tables) -> Iterator[ActiveRun]:
         start = mirror = None
         if cfg.rank == 0:
             mirror = _open_mirror(cfg)
-            start = _lock_and_start(cfg, mirror, locks)
+            wanted = Wanted.of(cfg)
+            folder = _lock_and_fetch(cfg, wanted, mirror, locks)
+            clearance = clear_run(cfg, tables, wanted, folder)
+        if os.environ.get(ONLY_GUARD):
+            process.ranks.leave()
+            raise SystemExit(0)
+        if cfg.rank == 0:
+            start = start_run(cfg, wanted, folder)
         run = ActiveRun(cfg, tables, process.ranks.broadcast(start), mirror)
         _tell_plugins(cfg, run)
         process.before_sudden_exit(run.writer.wait)
         try:
             if cfg.rank == 0:
                 run.begin()
+                _keep_clearance(run, clearance)
             cfg.val = "val" in stages  # only now, so that the saved config has it as it was given
             process.ranks.barrier()
             run.folder.path.mkdir(parents=True, exist_ok=True)  # on a machine with a disk of its own
@@ -76,8 +87,7 @@ def _open_mirror(cfg: Config) -> "Mirror | None":
         raise
 
 
-def _lock_and_start(cfg: Config, mirror: "Mirror | None", locks: ExitStack) -> Start:
-    wanted = Wanted.of(cfg)
+def _lock_and_fetch(cfg: Config, wanted: Wanted, mirror: "Mirror | None", locks: ExitStack) -> RunFolder:
     in_bucket = []
     if mirror and cfg.seed < 0:
         in_bucket = mirror.runs()
@@ -85,7 +95,17 @@ def _lock_and_start(cfg: Config, mirror: "Mirror | None", locks: ExitStack) -> S
     locks.callback(lock.release)
     if mirror:
         mirror.fetch(folder)
-    return start_run(cfg, wanted, folder)
+    return folder
+
+
+def _keep_clearance(run: ActiveRun, clearance: Clearance) -> None:
+    run.leak = clearance.mark
+    file = record_file(run.folder)
+    if run.needs_training or run.plan.replaces:
+        context.trained_rows = clearance.record.for_checkpoint()
+        clearance.record.save(file)
+    elif file.exists():  # a trained run keeps its mark
+        run.leak = run.leak or Record.load(file).leak
 
 
 def _tell_plugins(cfg: Config, run: ActiveRun) -> None:

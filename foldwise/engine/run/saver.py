@@ -14,7 +14,7 @@ from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.files import digest
 from foldwise.engine.checkpoint import storage
-from foldwise.engine.checkpoint.content import Content, TrainingState, weights_only, with_weights
+from foldwise.engine.checkpoint.content import Content, TrainingState, weights_only, with_trained_rows, with_weights
 from foldwise.engine.checkpoint.encoding import Encoder, NotSaved
 from foldwise.engine.checkpoint.states import FoundState, find_state, write_state
 from foldwise.engine.process.lifecycle import process
@@ -165,7 +165,7 @@ class Saver:
         for kind in self._encoder.not_saved - self._not_saved:
             self._not_saved.add(kind)
             warn(f"{NotSaved(kind)} As it is, this run cannot be resumed.")
-        return content
+        return with_trained_rows(content)
 
     def _snapshot_as_evaluated(self, full: bool) -> Content:
         evaluated = self._weights.unsaved_copy

@@ -1,13 +1,17 @@
 """Split the rows as training would, and look for leaks and gaps in each fold."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import pandas as pd
 
 from foldwise.config.options import Config, as_list
-from foldwise.core.errors import first_few
+from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import column_text, is_continuous
-from foldwise.predictions.splits import training_rows, validation_rows
+from foldwise.predictions.splits import Tables, training_rows, validation_rows
+from foldwise.store.leaks.guard import Guard
+from foldwise.store.plan import Action, Plan
+from foldwise.store.run_folder import RunFolder, fold_folder
 from foldwise.workflow.check.findings import Finding, error_if
 
 _MOST_EMPTY_FOLDS = 1000  # a fold column may hold huge numbers by mistake
@@ -20,7 +24,7 @@ def audit_folds(cfg: Config, trains: list[pd.DataFrame], vals: list[pd.DataFrame
     """`trains` and `vals` are the tables of train_df and val_df: one for all folds, or one for each."""
     list_lengths = [len(paths) for paths in (cfg.train_df, cfg.val_df) if isinstance(paths, list | tuple) and paths]
     if cfg.fold is None and vals and not list_lengths:
-        yield from _audit_split(cfg, "val_df", trains[0], vals[0])
+        yield from _audit_split(cfg, None, trains[0], vals[0])
     if not vals and "fold" not in trains[0]:
         message = "There is no fold column and no val_df, so nothing is validated. See `foldwise folds`."
         yield Finding(error_if(cfg.fold is not None), message)
@@ -49,7 +53,7 @@ def audit_folds(cfg: Config, trains: list[pd.DataFrame], vals: list[pd.DataFrame
         elif train.empty:
             yield Finding(error_if(fold in wanted), f"Fold {fold} has no rows to train on.")
         else:
-            yield from _audit_split(cfg, f"Fold {fold}", train, val)
+            yield from _audit_split(cfg, fold, train, val)
 
 
 def shared_values(one: pd.DataFrame, other: pd.DataFrame, column: str | None) -> list[object]:
@@ -96,38 +100,36 @@ def _rows_never_validated(table: pd.DataFrame) -> Iterator[Finding]:
         )
 
 
-def _audit_split(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame) -> Iterator[Finding]:
-    yield from _leaks(cfg, name, train, val)
+def _audit_split(cfg: Config, fold: int | None, train: pd.DataFrame, val: pd.DataFrame) -> Iterator[Finding]:
+    name = "val_df"
+    if fold is not None:
+        name = f"Fold {fold}"
+    yield from _leaks(Config(**vars(cfg) | {"fold": fold}), name, train, val)
     yield from _classes(cfg, name, train, val)
 
 
 def _leaks(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame) -> Iterator[Finding]:
-    time_folds = cfg.fold_mode == "forward"  # there the same shop or patient rightly comes back later
-    ids = shared_values(train, val, cfg.id_col)
-    if ids:
-        same_items = not cfg.val_df or _rows_agree(train, val, str(cfg.id_col), ids)
-        level = error_if(same_items and not time_folds)
-        yield Finding(level, f"{name} shares ids with its training rows: {first_few(ids)}.")
-    if time_folds:
+    """What would refuse a new run of this fold, and ids that meet although it would not be refused."""
+    start_from = None
+    if cfg.resume_from and cfg.train:
+        start_from = Path(cfg.resume_from)
+    plan = Plan(Action.TRAIN, replaces=True, start_from=start_from)
+    try:
+        leak = Guard(cfg, lambda: Tables(train, val, None), plan, RunFolder(fold_folder(cfg), cfg.seed)).find_leak()
+    except UsageError as error:
+        yield Finding("warning", str(error))
         return
-    groups = shared_values(train, val, cfg.group_col)
-    if groups:
-        yield Finding("error", f"{name} shares groups ({cfg.group_col}) with its training rows: {first_few(groups)}.")
+    if leak:
+        yield Finding(error_if(not cfg.allow_leak), str(leak))
+        return
 
-
-def _rows_agree(train: pd.DataFrame, val: pd.DataFrame, id_col: str, shared_ids: list[object]) -> bool:
-    """Two files may each count their ids from 0. It is a leak when the rows with those ids agree as well."""
-    columns = [name for name in train if name in val and name != "fold"]
-    if len(columns) < 2:
-        return False
-    ids = set(map(str, shared_ids))
-
-    def rows_as_text(table: pd.DataFrame) -> pd.DataFrame:
-        rows = table.loc[table[id_col].astype(str).isin(ids), columns]
-        return rows.apply(column_text).drop_duplicates()
-
-    agreeing = rows_as_text(train).merge(rows_as_text(val))
-    return agreeing[id_col].nunique() == len(ids)
+    ids = shared_values(train, val, cfg.id_col)
+    if not ids:
+        return
+    validated_twice = False
+    if not cfg.val_df and cfg.fold_mode != "forward":  # with time folds, the same shop rightly comes back later
+        validated_twice = bool(shared_values(train[train["fold"] >= 0], val, cfg.id_col))
+    yield Finding(error_if(validated_twice), f"{name} shares ids with its training rows: {first_few(ids)}.")
 
 
 def _classes(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame) -> Iterator[Finding]:

@@ -29,6 +29,7 @@ def dry_run_overrides(cfg: Config, rows: int | None, folder: Path) -> dict[str, 
         "fold": cfg.fold,
         "seed": max(cfg.seed, 0),
         "row_limit": rows,
+        "allow_leak": True,  # the audit tells of leaks, from all rows
         "grad_accumulation": accumulation,
         "max_steps": steps_an_epoch + 1,
         "eval_steps": steps_an_epoch,

@@ -17,6 +17,7 @@ from foldwise.store.runs import runs_in
 from foldwise.store.summary import Summary
 from foldwise.workflow.compare.gaps import store_scores
 from foldwise.workflow.cv.fold_job import FoldJob
+from foldwise.workflow.cv.leaks import refuse_leaks
 from foldwise.workflow.cv.progress import ProgressBar
 from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, Experiment
 from foldwise.workflow.jobs.devices import Slot, make_slots
@@ -77,6 +78,7 @@ def cross_validate(
         queue: list[FoldJob] = []
         for seed in seeds:
             queue += [FoldJob(project, cfg, fold, seed) for fold in folds]
+        refuse_leaks(cfg, queue, slots[0])
         _train(queue, slots, retries, pause)
         summary = _sum_up(cfg, project, queue)
     passed_over = [job.name for job in queue if job.held_elsewhere]

@@ -1,0 +1,173 @@
+"""What a planned run would learn from, and whether it may go on. train.py, `cv` and `check` all go by this."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from foldwise.config.loading import for_fold
+from foldwise.config.options import Config
+from foldwise.core.console import notify
+from foldwise.predictions.splits import Tables
+from foldwise.store.leaks.ancestors import record_of_checkpoint, record_of_run
+from foldwise.store.leaks.finding import Ancestor, Leak, groups_in_split, is_one_table, leak_from, leak_in_split
+from foldwise.store.leaks.record import Record, record_file
+from foldwise.store.leaks.rows import Rows
+from foldwise.store.leaks.teachers import possible_teachers
+from foldwise.store.plan import Action, Found, Plan, Wanted, make_plan
+from foldwise.store.run_folder import RunFolder
+
+ONLY_GUARD = "FOLDWISE_ONLY_GUARD"  # with this variable, train.py ends once the guard has passed
+
+
+@dataclass
+class Clearance:
+    """What a run that may go on takes with it."""
+
+    record: Record = field(default_factory=Record)
+    mark: str | None = None
+
+
+def clear_run(cfg: Config, tables: Tables, wanted: Wanted, folder: RunFolder) -> Clearance:
+    """Raise `LeakRefused`, unless there is no leak or it is allowed. The caller holds the run's lock."""
+    guard = Guard(cfg, lambda: tables, make_plan(wanted, Found.on_disk(folder, wanted)), folder)
+    record = guard.record()
+    leak = guard.find_leak()
+    if leak is None:
+        return Clearance(record, record.leak)
+    if not cfg.allow_leak:
+        raise leak.refusal()
+
+    notify(f"{leak.cause} allow_leak lets that through, so the score is too good.")
+    result = folder.read_result()
+    if guard.plan.action is Action.NOTHING and result:
+        replace(record, leak=leak.mark).save(record_file(folder))
+        folder.write_result(replace(result, leak=leak.mark))
+    if guard.trains:
+        record = replace(record, leak=leak.mark)
+    return Clearance(record, leak.mark)
+
+
+class Guard:
+    """Writes nothing, and reads the tables only if it needs them."""
+
+    def __init__(self, cfg: Config, read_tables: Callable[[], Tables], plan: Plan, folder: RunFolder) -> None:
+        self.plan = plan
+        self.trains = plan.action in (Action.TRAIN, Action.RESUME)
+        self._cfg = cfg
+        self._read_tables = read_tables
+        self._folder = folder
+        self._own_rows: Rows | None = None
+
+    def find_leak(self) -> Leak | None:
+        """None also for a trained run that has its mark already."""
+        cfg = self._cfg
+        if cfg.fold == -1 or not cfg.val:
+            return None
+        if self.plan.action is Action.NOTHING:
+            return self._leak_by_a_new_group_col()
+        train, val = self._tables.train, self._tables.val
+        if val is None or self._tables.in_sample or (not self.trains and self._own_record.leak):
+            return None
+        if self.trains and train is not None:
+            leak = leak_in_split(cfg, train, val, self._own_rows)
+            if leak:
+                return leak
+        for ancestor in self._ancestors:
+            leak = leak_from(ancestor, cfg, val)
+            if leak:
+                return leak
+        return None
+
+    def record(self) -> Record:
+        """All that the model will have learnt from when the run ends."""
+        if not self.trains and not self.plan.replaces:
+            return self._own_record
+        tables = []
+        train, val = self._tables.train, self._tables.val
+        if self.trains and train is not None:
+            rows = self._own_rows = Rows.of(self._cfg, train)
+            if val is not None and not self._tables.in_sample and is_one_table(self._cfg, train):
+                rows = replace(rows, held_out=rows.alike(val, self._cfg.id_col).checksum)
+            tables.append(rows)
+        for ancestor in self._ancestors:
+            tables += ancestor.record.tables
+        leak = None
+        if self.plan.action is Action.RESUME and self._folder.states():
+            leak = self._own_record.leak
+        return Record.of(tables, leak)
+
+    @cached_property
+    def _tables(self) -> Tables:
+        return self._read_tables()
+
+    @cached_property
+    def _own_record(self) -> Record:
+        """A run of format 1 has none. To derive it takes a while, so that waits until there are rows to look for."""
+        if self.plan.replaces or not record_file(self._folder).exists():
+            return Record()
+        return Record.load(record_file(self._folder))
+
+    @cached_property
+    def _ancestors(self) -> list[Ancestor]:
+        cfg, plan = self._cfg, self.plan
+        if plan.weights:
+            way_out = "Give it the folds that it was trained with, or train it anew with --resume never."
+            return [Ancestor(self._earlier_self(), "the trained run", "the trained run", way_out)]
+
+        ancestors = []
+        pretrained = for_fold(cfg, "pretrained_weights")
+        if pretrained:
+            way_out = (
+                "Give each fold the checkpoint of the same fold, on the same folds: pretrained_weights takes a list."
+            )
+            name = f"pretrained_weights ({pretrained})"
+            ancestors.append(Ancestor(record_of_checkpoint(pretrained), "pretrained_weights", name, way_out))
+        if self.trains:
+            ancestors += self._resumed() + self._teachers()
+        return ancestors
+
+    def _earlier_self(self) -> Record:
+        if record_file(self._folder).exists():
+            return self._own_record
+        return record_of_run(self._folder)
+
+    def _resumed(self) -> list[Ancestor]:
+        start_from = self.plan.start_from
+        if self.plan.action is Action.RESUME:
+            if self._folder.states():
+                way_out = "Give it the folds that it was started with, or start anew with --resume never."
+                return [Ancestor(self._earlier_self(), "the resumed run", "the unfinished run", way_out)]
+            manifest = self._folder.read_manifest()
+            if manifest and manifest.start_from:
+                start_from = Path(manifest.start_from)
+        if start_from is None:
+            return []
+        way_out = "Go on only from a run of the same fold, on the same folds."
+        return [Ancestor(record_of_checkpoint(start_from), "the resumed run", f"the run of {start_from}", way_out)]
+
+    def _teachers(self) -> list[Ancestor]:
+        cfg, train, val = self._cfg, self._tables.train, self._tables.val
+        path = for_fold(cfg, "train_df")
+        if not path or train is None:
+            return []
+        name = f"the teachers of the pseudo-labels in {path}"
+        way_out = "Give each fold its own table, with the list that `foldwise pseudo` prints, and keep its folds."
+        teachers = [
+            Ancestor(each, "pseudo-labels' teachers", name, way_out) for each in possible_teachers(cfg, path, train)
+        ]
+        if len(teachers) > 1 and val is not None:  # they gave the same labels, so any of them will do
+            teachers = [each for each in teachers if not leak_from(each, cfg, val)] or teachers
+        return teachers[:1]
+
+    def _leak_by_a_new_group_col(self) -> Leak | None:
+        """Naming group_col trains nothing anew, but may show that a finished run's score is too good."""
+        cfg = self._cfg
+        if not cfg.group_col or not self._own_record.tables or self._own_record.leak:
+            return None
+        if self._own_record.tables[0].group_col == cfg.group_col:
+            return None
+        tables = self._tables
+        if tables.train is None or tables.val is None or tables.in_sample:
+            return None
+        return groups_in_split(cfg, tables.train, tables.val)

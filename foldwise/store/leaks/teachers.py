@@ -1,0 +1,111 @@
+"""Which models made a table's pseudo-labels, and the record that training on them inherits.
+
+A teachers' file is a record whose first table is the pseudo-labelled rows, by which a copy of them is known again.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from foldwise.config.options import Config, as_list
+from foldwise.core.files import digest
+from foldwise.predictions.splits import IS_PSEUDO
+from foldwise.store.leaks.ancestors import record_of_run
+from foldwise.store.leaks.hashing import hash_keys, hash_values, is_among
+from foldwise.store.leaks.record import ROWS_IN_A_CHECKPOINT, Record
+from foldwise.store.leaks.rows import Rows
+from foldwise.store.migrations import read_stored
+from foldwise.store.run_folder import fold_name
+from foldwise.store.runs import runs_in
+
+PSEUDO_RECORD = "pseudo.json"
+_FOR_COPIES = Path(".foldwise", "teachers")  # in the working folder
+_SAME_LABELS = 0.99  # a text file may round a few
+_LABELS_KEPT = 8
+
+
+def teachers_file(table: str | Path) -> Path:
+    return Path(f"{table}.teachers.npz")
+
+
+def write_teachers(cfg: Config, table: Path, rows: pd.DataFrame, teachers: Record) -> None:
+    """`rows` are those of `table`."""
+    added = _added_rows(rows)
+    if added.empty:
+        teachers_file(table).unlink(missing_ok=True)
+        return
+    targets = tuple(as_list(cfg.target_cols))
+    names = [name for name in added if name.startswith(targets)][:_LABELS_KEPT]  # with the classes' probabilities
+    labels = Rows(hash_keys(added[cfg.id_col]), {name: hash_values(added[name]) for name in names})
+    labels = labels.thinned(ROWS_IN_A_CHECKPOINT)
+    Record([labels, *teachers.tables]).save(teachers_file(table))
+
+    small = Record([labels, *(each.thinned(ROWS_IN_A_CHECKPOINT) for each in teachers.tables)])
+    with suppress(OSError):  # the working folder is read-only
+        small.save(_FOR_COPIES / f"{digest(small.to_bytes())}.npz")
+
+
+def possible_teachers(cfg: Config, table: str, train: pd.DataFrame) -> list[Record]:
+    """The records of those whose labels `train` has. Several, if the teachers of several tables agreed."""
+    table = os.path.realpath(table)
+    own_file = teachers_file(table)
+    files = [*sorted(own_file.parent.glob(teachers_file("*").name)), *sorted(_FOR_COPIES.glob("*.npz"))]
+    added = _added_rows(train)
+    if added.empty or cfg.id_col not in added:
+        return []
+
+    own = None
+    if own_file.exists():
+        own = Record.load(own_file)
+        if _has_labels_of(own, added, cfg):
+            return [Record(own.tables[1:])]
+    else:
+        of_format_1 = _named_by_pseudo_json(Path(table))
+        if of_format_1:
+            return [of_format_1]
+    records = [record for record in map(Record.load, files) if _has_labels_of(record, added, cfg)]
+    if not records and own and _has_ids_of(own, added, cfg):  # the labels were edited in place
+        records = [own]
+    return [Record(record.tables[1:]) for record in records]
+
+
+def _added_rows(table: pd.DataFrame) -> pd.DataFrame:
+    if IS_PSEUDO in table:
+        return table[table[IS_PSEUDO] == 1]
+    if "fold" in table:
+        return table[table["fold"] == -1]
+    return table.iloc[:0]
+
+
+def _has_labels_of(record: Record, added: pd.DataFrame, cfg: Config) -> bool:
+    """Rows may have been left out since, or added from elsewhere."""
+    labels = record.tables[0]
+    found = labels.alike(added, cfg.id_col)
+    if not found.columns or labels.ids is None or found.ids is None:
+        return False
+    labels = Rows(labels.ids, {name: labels.columns[name] for name in found.columns}).take(
+        is_among(labels.ids, found.ids)
+    )
+    return len(labels) > 0 and np.mean(is_among(labels.hashes, found.hashes)) >= _SAME_LABELS
+
+
+def _has_ids_of(record: Record, added: pd.DataFrame, cfg: Config) -> bool:
+    ids = record.tables[0].ids
+    return ids is not None and bool(is_among(ids, hash_keys(added[cfg.id_col])).any())
+
+
+def _named_by_pseudo_json(table: Path) -> Record | None:
+    """Format 1 wrote no teachers' file, but named the runs."""
+    if not (table.parent / PSEUDO_RECORD).is_file():
+        return None
+    about = read_stored(table.parent / PSEUDO_RECORD)
+    if about.get("format") != 1 or table.name not in [Path(path).name for path in about["train_df"]]:
+        return None
+    tables = []
+    for run in runs_in(Path(about["run"])):
+        if run.record in about["runs"] and table.stem == f"train_{fold_name(run.fold)}":
+            tables += record_of_run(run.folder).tables
+    return Record.of(tables)

@@ -1,0 +1,55 @@
+"""Look for leaks in all of a cross-validation's runs before the first one starts."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+from foldwise.config.options import Config
+from foldwise.core.errors import UsageError
+from foldwise.predictions.splits import TableReader, read_config_table, split_tables
+from foldwise.store.leaks.finding import LeakRefused
+from foldwise.store.leaks.guard import ONLY_GUARD, Guard
+from foldwise.store.plan import Action, Found, Wanted, make_plan
+from foldwise.workflow.cv.fold_job import FoldJob
+from foldwise.workflow.jobs.devices import Slot
+from foldwise.workflow.jobs.launch import Job
+from foldwise.workflow.jobs.scratch import private_folder
+
+
+def refuse_leaks(cfg: Config, queue: Sequence[FoldJob], slot: Slot) -> None:
+    """What is found here is only a suspicion, since `get_data` may filter the rows. So train.py has the last word."""
+    read = lru_cache(maxsize=2)(partial(read_config_table, cfg))  # train_df and val_df
+    folds_of_new_runs = set()
+    for job in queue:
+        if not job.run.manifest.exists():
+            if job.fold in folds_of_new_runs:  # its seeds all start alike
+                continue
+            folds_of_new_runs.add(job.fold)
+        if _is_suspect(job, read):
+            _ask_train_script(job, slot)
+
+
+def _is_suspect(job: FoldJob, read: TableReader) -> bool:
+    cfg = job.cfg
+    only_labelled = Config(**vars(cfg) | {"test": False})
+    try:
+        wanted = Wanted.of(cfg)
+        plan = make_plan(wanted, Found.on_disk(job.run, wanted))
+        if cfg.allow_leak and plan.action is not Action.NOTHING:  # a finished run may have to get its mark
+            return False
+        return Guard(cfg, lambda: split_tables(only_labelled, read), plan, job.run).find_leak() is not None
+    except UsageError:  # the job will tell, unless the missing file has been made by its turn
+        return False
+
+
+def _ask_train_script(job: FoldJob, slot: Slot) -> None:
+    with private_folder("guard") as folder:
+        guard = _GuardJob(job.project, job.overrides, folder / "console.log")
+        guard.start(slot)
+        guard.wait()
+    if guard.failure and guard.failure.is_a(LeakRefused):
+        raise LeakRefused(guard.message)
+
+
+class _GuardJob(Job):
+    def _environment(self, slot: Slot) -> dict[str, str]:
+        return super()._environment(slot) | {ONLY_GUARD: "1"}

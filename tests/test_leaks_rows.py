@@ -1,0 +1,184 @@
+"""Which rows count as the same. Each table is made as the same data or as other data, so the answer is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from foldwise.config.options import Config
+from foldwise.core.tables import write_table
+from foldwise.predictions.splits import read_config_table
+from foldwise.store.leaks.finding import Ancestor, leak_from, leak_in_split
+from foldwise.store.leaks.hashing import hash_keys, hash_values
+from foldwise.store.leaks.record import Record
+from foldwise.store.leaks.rows import Rows
+
+KINDS = ["measured", "text", "label", "files", "categories", "dated"]
+
+
+def make(kind, rows=300, seed=0):
+    """Other seeds give other data under the same ids, file names and dates."""
+    rng = np.random.default_rng(seed)
+    columns = {
+        "measured": {name: rng.normal(size=rows).round(3) for name in "abc"},
+        "text": {"text": ["".join(letters) for letters in rng.choice(list("abcdefgh "), (rows, 20))]},
+        "label": {},
+        "files": {"file": [f"img_{row:05d}.png" for row in range(rows)]},
+        "categories": {name: rng.choice(list("uvw"), rows) for name in "abc"},
+        "dated": {"day": pd.date_range("2020", periods=rows).astype(str), "t": np.arange(rows) / 10},
+    }[kind]
+    return pd.DataFrame({"id": range(rows), **columns, "y": rng.integers(0, 2, rows), "fold": np.arange(rows) % 3})
+
+
+def config(**options):
+    return Config(**{"id_col": "id", "target_cols": ["y"], "fold": 0} | options)
+
+
+def inherited(train, val, most=10**6, parent=None, **options):
+    """Through the bytes of a record."""
+    rows = Rows.of(config(**options if parent is None else parent), train).thinned(most)
+    record = Record.from_bytes(Record([rows]).to_bytes(), "here")
+    return leak_from(Ancestor(record, "a parent", "the parent", ""), config(**options), val)
+
+
+def remade(table):
+    return table.assign(fold=np.random.default_rng(9).permutation(table.fold))
+
+
+@pytest.mark.parametrize("id_col", ["id", None])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_same_rows_are_known_again_and_other_data_is_not(kind, id_col):
+    table = make(kind)
+    train = table[table.fold != 0]
+    assert inherited(train, table[table.fold == 0], id_col=id_col) is None
+
+    later = remade(table).sample(frac=1, random_state=0).assign(added=1.5)
+    val = later[later.fold == 0]
+    leak = inherited(train, val, id_col=id_col)
+    assert f"{val.id.isin(train.id).sum()} of its 100 validation rows" in leak.cause
+
+    for seed in range(1, 11):
+        other = make(kind, seed=seed)
+        assert inherited(other, table[table.fold == 0], id_col=id_col) is None, seed
+
+
+@pytest.mark.parametrize("kind", ["label", "files", "dated"])
+@pytest.mark.parametrize("id_col", ["id", None])
+def test_other_data_with_a_rare_class_agrees_in_most_rows_and_is_no_leak(kind, id_col):
+    def rare(seed):
+        return make(kind, 3000).assign(y=np.random.default_rng(seed).random(3000) < 0.02)
+
+    assert inherited(rare(1), rare(2)[::3], id_col=id_col) is None
+    assert inherited(rare(1), rare(1)[::3], id_col=id_col)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "feather", "tsv"])
+def test_another_format_holds_the_same_rows(tmp_path, suffix):
+    table = make("categories").assign(
+        x=np.random.default_rng(0).integers(0, 5, 300) / 7,
+        day=pd.date_range("2020", periods=300),
+        flag=lambda t: t.y > 0,
+    )
+    table.to_csv(tmp_path / "train.csv", index=False)
+    typed = table.astype({"x": "float32", "y": float, "id": str, "a": "category"})
+    write_table(typed, tmp_path / f"val.{suffix}")
+    train, val = (read_config_table(config(), tmp_path / name) for name in ("train.csv", f"val.{suffix}"))
+    assert "300 of its 300" in inherited(train, val).cause
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("measured", lambda table: table.assign(y=1 - table.y)),
+        ("measured", lambda table: table.assign(a=table.a * 2)),
+        ("measured", lambda table: table.drop(columns=["a", "y"])),
+        ("measured", lambda table: table.assign(id=table.id[::-1].to_numpy() + 1000)),
+        ("text", lambda table: table.assign(y=0.5)),
+        ("label", lambda table: table.assign(y=table.y.mask(table.id < 5, 1 - table.y))),
+        ("files", lambda table: table.drop(columns="y")),
+    ],
+)
+def test_rows_that_were_edited_are_still_the_same(kind, change):
+    table = make(kind)
+    assert inherited(table, change(table))
+
+
+@pytest.mark.parametrize("kind", ["measured", "text"])
+def test_one_shared_row_is_found_among_reused_ids(kind):
+    val = make(kind)[::3]
+    train = pd.concat([make(kind, seed=1), val[7:8]])
+    assert inherited(train, val).cause.endswith("1 of its 100 validation rows (ids 21).")
+
+
+@pytest.mark.parametrize("kind", ["categories", "measured", "label"])
+def test_duplicates_by_chance_are_no_leak_without_ids(kind):
+    for seed in range(10):
+        table = make(kind, seed=seed).drop(columns="id")
+        table = remade(pd.concat([table, table.sample(30, random_state=seed)], ignore_index=True))
+        train, val = table[table.fold != 0], table[table.fold == 0]
+        assert inherited(train, val) is None
+        assert leak_in_split(config(fold=None), train, val) is None
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_outside_rows_under_fold_minus_1_may_reuse_the_ids(kind):
+    table = pd.concat([make(kind), make(kind, seed=1).assign(fold=-1)])
+    assert leak_in_split(config(), table[table.fold != 0], table[table.fold == 0]) is None
+    assert inherited(table[table.fold != 0], table[table.fold == 0]) is None
+    assert inherited(table[table.fold != 0], table[table.fold == 1])
+    doubled = pd.concat([make(kind), make(kind).assign(fold=-1)])
+    assert leak_in_split(config(), doubled[doubled.fold != 0], doubled[doubled.fold == 0])
+
+
+def test_several_rows_for_one_id():
+    def boxes(seed):
+        return make("categories", 3000, seed).assign(id=np.arange(3000) // 30, fold=np.arange(3000) // 30 % 3)
+
+    table = boxes(0)
+    assert leak_in_split(config(), table[table.fold != 0], table[table.fold == 0]) is None
+    assert inherited(boxes(1), table[table.fold == 0]) is None
+    assert inherited(table[table.fold != 1], table[table.fold == 0])
+
+
+def test_groups():
+    table = make("measured").assign(patient=np.arange(300) // 3)
+    train, val = table[table.fold != 0], table[table.fold == 0]
+    by_patient = {"group_col": "patient"}
+    assert "groups (patient)" in leak_in_split(config(**by_patient), train, val).cause
+    assert "groups (patient)" in inherited(train, val.astype({"patient": str}), **by_patient).cause
+    assert inherited(train, val, parent={}, **by_patient)  # which had no group_col
+    assert inherited(train, val.assign(patient=val.patient + 100), parent={}, **by_patient) is None
+    assert inherited(make("measured", seed=1).assign(patient=table.patient), val, **by_patient) is None
+    for empty in (None, "", np.nan):
+        train, val = train.assign(patient=empty), val.assign(patient=empty)
+        assert leak_in_split(config(**by_patient), train, val) is None
+        assert inherited(train, val, **by_patient) is None
+
+
+def test_ids_and_groups_recur_in_time_folds_and_rows_do_not():
+    shops = make("measured", 100).drop(columns=["y", "fold"])
+    table = pd.concat(shops.assign(week=week, y=np.arange(100) % 2, fold=week - 1) for week in range(3))
+    forward = {"fold_mode": "forward", "group_col": "id"}
+    assert leak_in_split(config(**forward), table[table.fold < 0], table[table.fold == 0]) is None
+    assert inherited(table[table.fold < 0], table[table.fold == 0], **forward) is None
+    assert inherited(table[table.fold < 1], table[table.fold == 0], **forward)
+
+
+@pytest.mark.parametrize("id_col", ["id", None])
+@pytest.mark.parametrize("kind", ["measured", "label", "categories", "files"])
+def test_a_sample_of_a_large_table_serves(kind, id_col):
+    table = make(kind, 30_000)
+    train = table[table.fold != 0]
+    assert len(Rows.of(config(), train).thinned(500)) == 500
+    assert inherited(train, table[table.fold == 0], 500, id_col=id_col) is None
+    assert inherited(make(kind, 30_000, seed=1), table[table.fold == 0], 500, id_col=id_col) is None
+    assert "at least" in inherited(train, table[table.fold == 1], 500, id_col=id_col).cause
+
+
+def test_the_hashes_of_stored_records_stay_as_they_are():
+    assert hash_keys(pd.Series(["a", "7", "007", ""])).tolist() == [
+        13950350942979735504,
+        17824971123127853533,
+        4175678020806771434,
+        0,
+    ]
+    assert hash_values(pd.Series([0.1, 7, None])).tolist() == [2149407685, 3047268829, 0]
