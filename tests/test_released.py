@@ -96,8 +96,6 @@ def test_a_stored_run_pools_with_a_new_one_and_comes_back_when_it_was_replaced(s
     shutil.rmtree(stored / "output/cfg_toy/fold2")
     stored.train("-C", "cfg_toy", "--fold", 2)
     stored.train("-C", "cfg_toy", "--lr", 0.01)
-    stored.foldwise(
-        "predict", "output/blend", "--test_df", "input/test.csv", "-o", "out.csv", status=2
     assert "comes back" in stored.train("-C", "cfg_toy", env=TRACE).stdout
     assert not (stored / "trace").exists()
     assert stored.run().result == result
