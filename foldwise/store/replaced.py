@@ -1,6 +1,8 @@
-"""Runs come back from `replaced/` when their settings are wanted again, so that nothing is trained twice."""
+"""Runs come back from `replaced/` when their settings are wanted again, and predictions when making new ones failed."""
 
+import shutil
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,8 +53,40 @@ def finish_return(folder: RunFolder) -> None:
         folder.write_manifest(replace(manifest, placed=time.time()))
 
 
+def restore_predictions(folder: RunFolder) -> None:
+    """A finished run that was killed while it predicted again is finished once more."""
+    manifest = folder.read_manifest()
+    if manifest is None or folder.finished:
+        return
+    own = {}
+    for aside in folder.moved_aside():
+        with suppress(UsageError):  # damaged
+            earlier = aside.read_manifest()
+            if earlier and earlier.id == manifest.id and aside.finished and not aside.log.exists():
+                own[earlier.placed] = aside
+    if own:
+        remove(predictions_of(folder))
+        move_back(own[max(own)], folder)
+
+
+def predictions_of(folder: RunFolder) -> list[Path]:
+    """What predicting writes, the result first."""
+    files = [folder.result, folder.submission, folder.config, folder.source]
+    for stage in ("val", "test"):
+        files += [folder.outputs(stage), folder.predictions(stage)]
+    return [file for file in files if file.exists()]
+
+
+def remove(entries: list[Path]) -> None:
+    for entry in entries:
+        if entry.is_dir():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+
+
 def move_back(aside: RunFolder, folder: RunFolder) -> None:
-    """The result last, since it says that the run is whole."""
+    """The manifest first, and last the result, which says that the run is whole."""
     for entry in reversed(aside.entries()):
         entry.replace(folder.path / entry.name)
     if any(aside.path.iterdir()):  # files that the user put there

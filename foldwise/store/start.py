@@ -17,8 +17,16 @@ from foldwise.store.identity.changes import averaging_checksum, prediction_value
 from foldwise.store.identity.imports import recorded_imports
 from foldwise.store.identity.values import differences, without_places
 from foldwise.store.plan import Action, Found, Plan, Wanted, changes_to_training, make_plan
-from foldwise.store.records import Manifest
-from foldwise.store.replaced import bring_back, find_earlier_run, finish_return, move_back
+from foldwise.store.records import Manifest, TrainingSummary
+from foldwise.store.replaced import (
+    bring_back,
+    find_earlier_run,
+    finish_return,
+    move_back,
+    predictions_of,
+    remove,
+    restore_predictions,
+)
 from foldwise.store.run_folder import RunFolder
 from foldwise.store.source_copies import copy_sources
 from foldwise.store.versions import imported_versions
@@ -32,17 +40,19 @@ class Start:
     plan: Plan
     manifest: Manifest
     moved_to: Path | None = None  # where the earlier files went
+    earlier_training: TrainingSummary | None = None
+
+    @property
+    def training(self) -> TrainingSummary:
+        """How it went, if it is over. A run that keeps no checkpoint tells that only in its result."""
+        return self.manifest.trained or self.earlier_training or TrainingSummary()
 
     def undo(self) -> None:
         """Take back a start that came to nothing, so that a typo does not leave a good run moved aside."""
-        made = self.folder.entries()
-        if not self.plan.replaces:
-            made = _predictions_of(self.folder)
-        for entry in made:
-            if entry.is_dir():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink()
+        if self.plan.replaces:
+            remove(self.folder.entries())
+        else:
+            remove(predictions_of(self.folder))
         if self.moved_to:
             move_back(RunFolder(self.moved_to, self.folder.seed), self.folder)
             say("The earlier files are back in their place.")
@@ -51,6 +61,7 @@ class Start:
 def start_run(cfg: Config, wanted: Wanted, folder: RunFolder) -> Start:
     """Plan, tell the user, and make room. The caller holds the run's lock."""
     finish_return(folder)
+    restore_predictions(folder)
     found = Found.on_disk(folder, wanted)
     folder.read_result()  # refuses a newer format
     plan = make_plan(wanted, found)
@@ -132,9 +143,11 @@ def _predict_again(wanted: Wanted, folder: RunFolder, plan: Plan, old: Manifest,
     elif wanted.train:
         say(f"Seed {folder.seed} is trained, and predicts again.")
 
-    moved_to = None
-    if folder.finished:
-        moved_to = folder.move_aside(_predictions_of(folder))
+    moved_to = training = None
+    result = folder.read_result()
+    if result:
+        training = result.training
+        moved_to = folder.move_aside(predictions_of(folder))
         shutil.copyfile(folder.manifest, RunFolder(moved_to, folder.seed).manifest)
         say(f"The earlier predictions are in {moved_to}.")
 
@@ -148,15 +161,7 @@ def _predict_again(wanted: Wanted, folder: RunFolder, plan: Plan, old: Manifest,
         values["the checkpoint"] = plan.weights.name.replace(f"_seed{folder.seed}", "")
     if differences(old.predicted_with, values):
         manifest = _with_predictions(manifest, values)
-    return Start(folder, plan, manifest, moved_to)
-
-
-def _predictions_of(folder: RunFolder) -> list[Path]:
-    """What predicting writes, the result first."""
-    files = [folder.result, folder.submission, folder.config, folder.source]
-    for stage in ("val", "test"):
-        files += [folder.outputs(stage), folder.predictions(stage)]
-    return [file for file in files if file.exists()]
+    return Start(folder, plan, manifest, moved_to, training)
 
 
 def _with_predictions(manifest: Manifest, values: dict[str, Any]) -> Manifest:

@@ -57,7 +57,7 @@ class ActiveRun:
         self._mirror = mirror
         self._views: Views | None = None
         self._weights: ScoredWeights | None = None  # on rank 0, while it trains
-        self._training = start.manifest.trained or TrainingSummary()
+        self._training = start.training
 
     @property
     def finished(self) -> bool:

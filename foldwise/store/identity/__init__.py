@@ -8,7 +8,7 @@ from typing import Any
 from foldwise.config.loading import for_fold
 from foldwise.config.options import OPTIONS, RUN_VALUES, Config, as_list
 from foldwise.core.files import digest, sha256
-from foldwise.core.secrets import blanked, is_secret_name
+from foldwise.core.secrets import blanked, is_secret_name, without_remembered
 from foldwise.store import sources
 from foldwise.store.describe import describe
 from foldwise.store.identity.code import building_code, file_meaning
@@ -86,7 +86,7 @@ def own_values(cfg: Config, data: NamedData, keys: Iterable[str] | None = None) 
 def value_of(cfg: Config, key: str) -> Any:
     """Its state. If that cannot all be read, the code that builds it too."""
     reader = StateReader()
-    state = blanked(reader.state(getattr(cfg, key)), key)
+    state = blanked(without_remembered(reader.state(getattr(cfg, key))), key)
     if reader.is_whole:
         return state
     configs = [source.file for source in sources.config_sources(cfg)]
