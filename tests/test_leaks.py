@@ -108,7 +108,7 @@ def test_time_folds(folder):
     assert not list(Path().glob("*.json"))
 
 
-def test_pseudo_labels_bring_their_teachers_rows(folder, capsys):
+def test_pseudo_labels_bring_their_teachers_rows(folder):
     train = table()
     train.to_csv("train.csv", index=False)
     test = table(9).drop(columns=["y", "fold"]).assign(id=list("ABCDEFGHI"), a=7.5)
@@ -120,6 +120,13 @@ def test_pseudo_labels_bring_their_teachers_rows(folder, capsys):
     tables = [f"pl/train_fold{fold}.csv" for fold in range(3)]
     assert errors(train_df=tables) == []
     assert [error[:6] for error in errors(train_df=tables[1])] == ["Fold 0", "Fold 2"]
+
+    shutil.copytree("pl", "released", ignore=shutil.ignore_patterns("*.npz"))  # as 0.1.0 wrote it
+    about = Path("released/pseudo.json")
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"format": 1}))
+    Path(".foldwise").rename("aside")
+    assert [error[:6] for error in errors(train_df="released/train_fold1.csv")] == ["Fold 0", "Fold 2"]
+    Path("aside").rename(".foldwise")
 
     edited = pd.read_csv(tables[2])
     edited.assign(y=edited.y.mask(edited.fold < 0, 0.5)).to_csv(tables[2], index=False)

@@ -182,3 +182,25 @@ def test_the_hashes_of_stored_records_stay_as_they_are():
         0,
     ]
     assert hash_values(pd.Series([0.1, 7, None])).tolist() == [2149407685, 3047268829, 0]
+
+
+def test_columns_of_any_type_are_recorded_or_passed_over():
+    table = make("label")
+    odd = {
+        "lists": [[row] for row in range(300)],
+        "arrays": list(np.eye(300)),
+        "bytes": [bytes(row) for row in range(300)],
+        "zoned": pd.date_range("2020", periods=300, freq="h", tz="Asia/Tokyo").where(table.id > 0),
+        "spans": pd.to_timedelta(table.id, unit="s"),
+        "nullable": table.id.astype("Int64").mask(table.id == 3),
+        "flags": [True, None, False] * 100,
+        "huge": [np.inf, 1e300, np.nan] * 100,
+        "bins": pd.cut(table.id, 7),
+        "arrow": table.id.astype(str).astype("string[pyarrow]").mask(table.id == 3),
+        "mixed": [1, "a", None] * 100,
+        7: table.id,
+    }
+    for name, column in odd.items():
+        table[name] = column
+        assert inherited(table[["id", "y", name]], table), name
+    assert inherited(table[:0], table) is None

@@ -62,8 +62,8 @@ def leak_in_split(cfg: Config, train: pd.DataFrame, val: pd.DataFrame, trained: 
     if one_table:
         way_out = f"Remove the doubles, or make folds with `foldwise folds --group {cfg.id_col}`."
     cause = f"{_subject(cfg)} would leak: train_df has {_rows_in_words(found)}."
-    if cfg.id_col in val and cfg.id_col in train and _shared_values(train, val[found], cfg.id_col).all():
-        ids = first_few(val[cfg.id_col][found].unique())
+    if shares_ids(trained, rows.take(found)):
+        ids = _examples(val[cfg.id_col], found)
         cause = f"{_subject(cfg)} shares ids with its training rows: {ids}. That leaks {_rows_in_words(found)}."
     return Leak("validation rows in train_df", cause, way_out)
 
@@ -74,7 +74,7 @@ def groups_in_split(cfg: Config, train: pd.DataFrame, val: pd.DataFrame) -> Leak
     found = _shared_values(train, val, cfg.group_col)
     if not found.any():
         return None
-    groups = first_few(val[cfg.group_col][found].unique())
+    groups = _examples(val[cfg.group_col], found)
     return Leak(
         f"groups of {cfg.group_col} on both sides",
         f"{_subject(cfg)} shares groups ({cfg.group_col}) with its training rows: {groups}.",
@@ -101,7 +101,7 @@ def leak_from(ancestor: Ancestor, cfg: Config, val: pd.DataFrame) -> Leak | None
             continue  # other data, which counts its groups from the start as it does its rows
         found = shared_groups(trained, groups)
         if found.any():
-            named = first_few(groups[found].unique())
+            named = _examples(groups, found)
             cause = f"{_subject(cfg)} would leak: {ancestor.name} trained on its groups ({cfg.group_col}) {named}."
             return Leak(f"validation groups seen by {ancestor.kind}", cause, ancestor.way_out)
     return None
@@ -143,7 +143,8 @@ def _shared_values(train: pd.DataFrame, val: pd.DataFrame, column: str | None) -
     if known.dtype != asked.dtype:
         hashes = hash_keys(asked)
         return is_among(hashes, hash_keys(known)) & (hashes != EMPTY)
-    found = asked.isin(known) & asked.notna()
+    shared = known[known.isin(asked)]  # this way round, the hash table is of the shorter column
+    found = asked.isin(shared) & asked.notna()
     if found.any() and asked.dtype.kind not in "iuf":
         found &= column_text(asked).str.strip() != ""
     return found.to_numpy(bool)
@@ -162,4 +163,8 @@ def _rows_in_words(found: np.ndarray) -> str:
 def _ids(cfg: Config, val: pd.DataFrame, found: np.ndarray) -> str:
     if cfg.id_col not in val:
         return ""
-    return f" (ids {first_few(val[cfg.id_col][found].unique())})"
+    return f" (ids {_examples(val[cfg.id_col], found)})"
+
+
+def _examples(column: pd.Series, found: np.ndarray) -> str:
+    return first_few(column[found].unique().tolist())

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
+
 from foldwise.config.loading import for_fold
 from foldwise.config.options import Config
 from foldwise.core.console import notify
@@ -99,11 +101,15 @@ class Guard:
 
     @cached_property
     def _tables(self) -> Tables:
-        return self._read_tables()
+        """An edited `get_data` may give something else than tables. Those rows are unknown, as a stream's are."""
+        tables = self._read_tables()
+        train = tables.train if isinstance(tables.train, pd.DataFrame) else None
+        val = tables.val if isinstance(tables.val, pd.DataFrame) else None
+        return Tables(train, val, None, tables.in_sample)
 
     @cached_property
     def _own_record(self) -> Record:
-        """A run of format 1 has none. To derive it takes a while, so that waits until there are rows to look for."""
+        """Empty for a run of format 1, whose record `_earlier_self` derives when there are rows to look for."""
         if self.plan.replaces or not record_file(self._folder).exists():
             return Record()
         return Record.load(record_file(self._folder))

@@ -39,7 +39,9 @@ def combined(columns: list[np.ndarray]) -> np.ndarray:
 
 
 def is_among(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """By a hash table, where NumPy's `isin` would sort."""
+    """By a hash table of the shorter one, where NumPy's `isin` would sort."""
+    if len(others) > len(hashes):
+        others = others[pd.Series(others).isin(hashes)]
     return pd.Series(hashes).isin(others).to_numpy()
 
 

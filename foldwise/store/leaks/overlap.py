@@ -79,7 +79,8 @@ def _same_by_key(trained: Rows, keys: np.ndarray, val: Rows, val_keys: np.ndarra
         return is_among(val_keys, keys[meets]) & (trained.ids_are_telling and is_most)
 
     pairs = _Pairs(trained, keys, val, val_keys, meets)
-    if all(pairs.nearly_all_agree([name]) for name in names) and pairs.is_unlikely(names):
+    is_same_data = pairs.all_agree(names) or all(pairs.nearly_all_agree([name]) for name in names)
+    if is_same_data and pairs.is_unlikely(names):
         return pairs.agreeing_val_rows(names)
 
     # Only some of these rows are the same, or some of the columns have been rewritten.
@@ -109,6 +110,10 @@ class _Pairs:
 
     def agreeing_val_rows(self, names: list[str]) -> np.ndarray:
         return is_among(_hashes(self._val, [_KEY, *names]), _hashes(self._met, [_KEY, *names]))
+
+    def all_agree(self, names: list[str]) -> bool:
+        agreeing, _ = self._agreeing_and_chance(names)
+        return agreeing == self._count
 
     def nearly_all_agree(self, names: list[str]) -> bool:
         agreeing, chance = self._agreeing_and_chance(names)

@@ -67,8 +67,10 @@ class Record:
                 columns = {name: arrays[f"{number}_column{place}"] for place, name in enumerate(about.pop("columns"))}
                 rows = Rows(arrays.get(f"{number}_ids"), columns, groups=arrays.get(f"{number}_groups"))
                 tables.append(replace(rows, **about))
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise UsageError(f"The record of trained rows in {where} is damaged ({type(error).__name__}).") from None
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            raise UsageError(
+                f"The record of trained rows in {where} is damaged. Restore or delete that file."
+            ) from None
         return cls(tables, header["leak"])
 
     def save(self, path: Path) -> None:

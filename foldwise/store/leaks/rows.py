@@ -14,7 +14,10 @@ _COLUMNS_KEPT = 6
 _COLUMNS_LOOKED_AT = 200
 _NO_LIMIT = 2**64 - 1
 _NEARLY_ALL = 0.8
-_SCALARS = ("string", "boolean", "integer", "floating", "mixed-integer-float", "decimal", "date", "datetime")
+_SCALARS = (
+    *("string", "categorical", "boolean", "integer", "floating", "mixed-integer-float", "decimal"),
+    *("date", "datetime", "datetime64"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +131,7 @@ def _describes_a_row(cfg: Config, table: pd.DataFrame, name: object) -> bool:
     column = table[name]
     if not isinstance(column, pd.Series):  # several columns have this name
         return False
-    return column.dtype != object or pd.api.types.infer_dtype(sample_of(column)) in _SCALARS
+    return pd.api.types.infer_dtype(sample_of(column)) in _SCALARS
 
 
 def _is_telling(column: pd.Series, ids: pd.Series | None) -> bool:

@@ -28,7 +28,7 @@ _LABELS_KEPT = 8
 
 
 def teachers_file(table: str | Path) -> Path:
-    return Path(f"{table}.teachers.npz")
+    return Path(table).with_name(f"teachers_of_{Path(table).name}.npz")
 
 
 def write_teachers(cfg: Config, table: Path, rows: pd.DataFrame, teachers: Record) -> None:
@@ -86,9 +86,8 @@ def _has_labels_of(record: Record, added: pd.DataFrame, cfg: Config) -> bool:
     found = labels.alike(added, cfg.id_col)
     if not found.columns or labels.ids is None or found.ids is None:
         return False
-    labels = Rows(labels.ids, {name: labels.columns[name] for name in found.columns}).take(
-        is_among(labels.ids, found.ids)
-    )
+    still_there = is_among(labels.ids, found.ids)
+    labels = Rows(labels.ids, {name: labels.columns[name] for name in found.columns}).take(still_there)
     return len(labels) > 0 and np.mean(is_among(labels.hashes, found.hashes)) >= _SAME_LABELS
 
 

@@ -127,7 +127,7 @@ def _leaks(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame) -> It
     if not ids:
         return
     validated_twice = False
-    if not cfg.val_df and cfg.fold_mode != "forward":  # with time folds, the same shop rightly comes back later
+    if not cfg.val_df and "fold" in train and cfg.fold_mode != "forward":  # in time folds, a shop comes back later
         validated_twice = bool(shared_values(train[train["fold"] >= 0], val, cfg.id_col))
     yield Finding(error_if(validated_twice), f"{name} shares ids with its training rows: {first_few(ids)}.")
 
