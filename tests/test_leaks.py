@@ -67,6 +67,9 @@ def test_remade_folds_move_nothing_and_allow_leak_marks_the_run_for_good(project
     project.train(*remade, "--resume", "always", "--epochs", 2, "--allow_leak")
     assert project.run().result["leak"] == "validation rows seen by the resumed run"
     assert "(with a leak)" in project.train(*remade, "--epochs", 2, "--train", False).stdout
+    assert "comes back" in project.train(*TOY).stdout
+    assert project.run().result["leak"] is None
+    assert "scored again" in project.train(*remade, "--epochs", 2, "--metric", "mae").stdout
     assert project.run().result["leak"] == "validation rows seen by the resumed run"
 
 

@@ -116,7 +116,7 @@ def _tell_plugins(cfg: Config, run: ActiveRun) -> None:
     cfg.label_range = cfg.label_range or run.manifest.overrides.get("label_range") or run.tables.label_range(cfg)
 
     position = Position()
-    if run.plan.action is Action.PREDICT:
+    if run.plan.action in (Action.PREDICT, Action.RESCORE):
         if run.manifest.log:  # back to where training ended
             run.log.load_state_dict(run.manifest.log)
         trainer = _run_that_trained(run.plan.weights or Path(for_fold(cfg, "pretrained_weights") or ""))

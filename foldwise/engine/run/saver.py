@@ -12,7 +12,6 @@ from torch.utils.data import IterableDataset
 from foldwise.config.options import Config
 from foldwise.core.console import say, warn
 from foldwise.core.errors import FoldwiseError
-from foldwise.core.files import digest
 from foldwise.engine.checkpoint import storage
 from foldwise.engine.checkpoint.content import Content, TrainingState, weights_only, with_trained_rows, with_weights
 from foldwise.engine.checkpoint.encoding import Encoder, NotSaved
@@ -35,7 +34,7 @@ class Saver:
         self._cfg = cfg
         self._run = run
         self._progress = progress
-        self._state = TrainingState(cfg, digest(run.manifest.parts.weights), net, ema, progress, run.log, parts)
+        self._state = TrainingState(cfg, run.manifest.settings_checksum, net, ema, progress, run.log, parts)
         self._saved_at = time.monotonic()
         self._milestone = 0  # the latest step that ended an epoch or came before an evaluation, and so was saved
         self._encoder = Encoder(restorable=True)  # a step's state and its best checkpoint share its copies

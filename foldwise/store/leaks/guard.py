@@ -17,6 +17,7 @@ from foldwise.store.leaks.record import Record, record_file
 from foldwise.store.leaks.rows import Rows
 from foldwise.store.leaks.teachers import possible_teachers
 from foldwise.store.plan import Action, Found, Plan, Wanted, make_plan
+from foldwise.store.replaced import find_earlier_run, finish_return, restore_predictions
 from foldwise.store.run_folder import RunFolder
 
 ONLY_GUARD = "FOLDWISE_ONLY_GUARD"  # with this variable, train.py ends once the guard has passed
@@ -32,7 +33,9 @@ class Clearance:
 
 def clear_run(cfg: Config, tables: Tables, wanted: Wanted, folder: RunFolder) -> Clearance:
     """Raise `LeakRefused`, unless there is no leak or it is allowed. The caller holds the run's lock."""
-    guard = Guard(cfg, lambda: tables, make_plan(wanted, Found.on_disk(folder, wanted)), folder)
+    finish_return(folder)
+    restore_predictions(folder)
+    guard = Guard.of(cfg, lambda: tables, wanted, folder)
     record = guard.record()
     leak = guard.find_leak()
     if leak is None:
@@ -41,10 +44,10 @@ def clear_run(cfg: Config, tables: Tables, wanted: Wanted, folder: RunFolder) ->
         raise leak.refusal()
 
     notify(f"{leak.cause} allow_leak lets that through, so the score is too good.")
-    result = folder.read_result()
+    result = guard.folder.read_result()
     if guard.plan.action is Action.NOTHING and result:
-        replace(record, leak=leak.mark).save(record_file(folder))
-        folder.write_result(replace(result, leak=leak.mark))
+        replace(record, leak=leak.mark).save(record_file(guard.folder))
+        guard.folder.write_result(replace(result, leak=leak.mark))
     if guard.trains:
         record = replace(record, leak=leak.mark)
     return Clearance(record, leak.mark)
@@ -58,8 +61,17 @@ class Guard:
         self.trains = plan.action in (Action.TRAIN, Action.RESUME)
         self._cfg = cfg
         self._read_tables = read_tables
-        self._folder = folder
+        self.folder = folder
         self._own_rows: Rows | None = None
+
+    @classmethod
+    def of(cls, cfg: Config, read_tables: Callable[[], Tables], wanted: Wanted, folder: RunFolder) -> "Guard":
+        """For the run that the command comes to, which may be one that comes back from `replaced/`."""
+        plan = make_plan(wanted, Found.on_disk(folder, wanted))
+        earlier = find_earlier_run(wanted, folder) if plan.replaces else None
+        if earlier:
+            return cls(cfg, read_tables, make_plan(wanted, Found.on_disk(earlier, wanted)), earlier)
+        return cls(cfg, read_tables, plan, folder)
 
     def find_leak(self) -> Leak | None:
         """None also for a trained run that has its mark already."""
@@ -95,7 +107,7 @@ class Guard:
         for ancestor in self._ancestors:
             tables += ancestor.record.tables
         leak = None
-        if self.plan.action is Action.RESUME and self._folder.states():
+        if self.plan.action is Action.RESUME and self.folder.states():
             leak = self._own_record.leak
         return Record.of(tables, leak)
 
@@ -110,9 +122,9 @@ class Guard:
     @cached_property
     def _own_record(self) -> Record:
         """Empty for a run of format 1, whose record `_earlier_self` derives when there are rows to look for."""
-        if self.plan.replaces or not record_file(self._folder).exists():
+        if self.plan.replaces or not record_file(self.folder).exists():
             return Record()
-        return Record.load(record_file(self._folder))
+        return Record.load(record_file(self.folder))
 
     @cached_property
     def _ancestors(self) -> list[Ancestor]:
@@ -134,17 +146,17 @@ class Guard:
         return ancestors
 
     def _earlier_self(self) -> Record:
-        if record_file(self._folder).exists():
+        if record_file(self.folder).exists():
             return self._own_record
-        return record_of_run(self._folder)
+        return record_of_run(self.folder)
 
     def _resumed(self) -> list[Ancestor]:
         start_from = self.plan.start_from
         if self.plan.action is Action.RESUME:
-            if self._folder.states():
+            if self.folder.states():
                 way_out = "Give it the folds that it was started with, or start anew with --resume never."
                 return [Ancestor(self._earlier_self(), "the resumed run", "the unfinished run", way_out)]
-            manifest = self._folder.read_manifest()
+            manifest = self.folder.read_manifest()
             if manifest and manifest.start_from:
                 start_from = Path(manifest.start_from)
         if start_from is None:

@@ -19,7 +19,7 @@ from foldwise.workflow.compare.gaps import store_scores
 from foldwise.workflow.cv.fold_job import FoldJob
 from foldwise.workflow.cv.leaks import refuse_leaks
 from foldwise.workflow.cv.progress import ProgressBar
-from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, Experiment
+from foldwise.workflow.experiments import OOF, SUBMISSION, TEST, Experiment, latest
 from foldwise.workflow.jobs.devices import Slot, make_slots
 from foldwise.workflow.jobs.project import ProjectSpec, frozen
 from foldwise.workflow.jobs.queue import run_jobs
@@ -155,8 +155,7 @@ def _identity(queue: list[FoldJob], folder: Path) -> str | None:
     runs = [run for run in runs_in(folder) if run.result and run.folder in ours]
     if not runs:
         return None
-    latest = max(runs, key=lambda run: run.manifest.started)
-    return latest.identity
+    return latest(runs).identity
 
 
 def _failure(queue: list[FoldJob]) -> FoldwiseError | None:

@@ -8,7 +8,7 @@ from foldwise.core.errors import UsageError
 from foldwise.predictions.splits import TableReader, read_config_table, split_tables
 from foldwise.store.leaks.finding import LeakRefused
 from foldwise.store.leaks.guard import ONLY_GUARD, Guard
-from foldwise.store.plan import Action, Found, Wanted, make_plan
+from foldwise.store.plan import Action, Wanted
 from foldwise.workflow.cv.fold_job import FoldJob
 from foldwise.workflow.jobs.devices import Slot
 from foldwise.workflow.jobs.launch import Job
@@ -32,11 +32,10 @@ def _is_suspect(job: FoldJob, read: TableReader) -> bool:
     cfg = job.cfg
     only_labelled = Config(**vars(cfg) | {"test": False})
     try:
-        wanted = Wanted.of(cfg)
-        plan = make_plan(wanted, Found.on_disk(job.run, wanted))
-        if cfg.allow_leak and plan.action is not Action.NOTHING:  # a finished run may have to get its mark
+        guard = Guard.of(cfg, lambda: split_tables(only_labelled, read), Wanted.of(cfg), job.run)
+        if cfg.allow_leak and guard.plan.action is not Action.NOTHING:  # a finished run may have to get its mark
             return False
-        return Guard(cfg, lambda: split_tables(only_labelled, read), plan, job.run).find_leak() is not None
+        return guard.find_leak() is not None
     except UsageError:  # the job will tell, unless the missing file has been made by its turn
         return False
 
