@@ -137,6 +137,18 @@ def test_the_latest_metric_scores_the_whole_ranking(folder, train, capsys):
     assert compare().blends[0].score == pytest.approx(0.2) and "The metric of a," in capsys.readouterr().err
 
 
+def test_a_helper_of_the_metric_counts_as_its_code_and_a_comment_does_not(folder, train):
+    folder.write("offsets.py", "OFFSET = 0")
+    folder.write("metrics.py", "from offsets import OFFSET\n" + OWN_METRIC.format("OFFSET"))
+    stage("a", shifted(train, 0.1))
+    folder.append("metrics.py", "# a comment")
+    stage("b", shifted(train, 0.8))
+    assert not warnings()
+    folder.write("offsets.py", "OFFSET = 1.0")
+    stage("c", shifted(train, 1.5))
+    assert scores() == pytest.approx({"b": 0.2, "c": 0.5, "a": 0.9})
+
+
 def test_a_setting_that_the_metric_reads_stays_each_experiments_own(folder, train):
     folder.append("configs/cfg_toy.py", "cfg.offset = 0.0")
     folder.write("metrics.py", OWN_METRIC.format("cfg.offset"))

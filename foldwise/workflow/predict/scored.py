@@ -113,7 +113,10 @@ def _refuse_lost_folds(experiment: Experiment) -> None:
 
 def _own_checkpoint_named(run: StoredRun) -> str | None:
     """Such as "step40", if `--train False --pretrained_weights` had the run predict with that checkpoint of its own."""
-    saved = read_json(run.folder.config)
+    noted = run.manifest.predicted_with.get("the checkpoint")
+    if noted:
+        return PurePath(noted).stem.removeprefix("checkpoint_")
+    saved = read_json(run.folder.config)  # format 1 tells it only there
     weights = saved.get("pretrained_weights")
     if isinstance(weights, list) and weights:
         weights = weights[max(run.fold or 0, 0)]
