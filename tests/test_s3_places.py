@@ -1,13 +1,16 @@
 """Experiments of one name in several folders, and runs that change places on disk, against a real server."""
 
 import hashlib
+import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from foldwise.cli import main
+from foldwise.core.files import write_text
 from foldwise.store.run_folder import RunFolder
 from foldwise.sync.s3 import Mirror, upload_s3
 from s3_server import end_run, on_disk, s3_client, start_run, store_fixture, train_to  # noqa: F401
@@ -133,3 +136,70 @@ def test_two_folders_that_format_1_mixed_each_get_their_own_runs_back(store, her
     assert not mirrored(store, RunFolder(a.path.with_name(b.path.name), 7))
     mirrored(store, stand_in(store, "out/a", "another", fold="fold1"))
     assert held(store, "exp") == mixed and held(store, "exp@out+a") == on_disk(here / "out/a")
+
+
+def test_a_run_that_comes_back_takes_its_place_in_the_bucket_and_nothing_is_trained_twice(project, store):
+    folder = project / "output/exp"
+    project.train(*TOY, *store.flags())
+    first = project.run("exp").file("checkpoint_last", ".pth").read_bytes()
+    project.train(*TOY, *store.flags(), "--lr", "0.01")
+    second = store.contents()
+
+    assert "comes back" in project.train(*TOY, env=TRACE).text  # without the bucket, which still has the second
+    assert "took the place of the bucket's" in project.foldwise("pull", "exp", *store.flags()).stdout
+    project.train(*TOY, *store.flags(), env=TRACE)
+    assert store.contents() == on_disk(folder) and first in store.contents().values()
+    assert set(second.values()) <= {*store.contents().values(), *store.contents(replaced=True).values()}
+
+    shutil.rmtree(folder)  # another machine, which has only the second
+    for name, content in second.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    project.train(*TOY, *store.flags(), env=TRACE)
+    assert store.contents() == on_disk(folder) and first in store.contents().values()
+    assert on_disk(folder, replaced=True) and not has_trained(project)
+
+
+def transfer(store, command):
+    assert main([command, {"push": "output/exp", "pull": "exp"}[command], *store.flags()]) == 0
+
+
+def scored_again(run, score):
+    run.move_aside([run.result, run.submission])
+    run.write_manifest(replace(run.read_manifest(), placed=run.read_manifest().placed + 1))
+    write_text(run.submission, f"id,y\none,{score}\n")
+    write_text(run.result, json.dumps({"score": score}))
+
+
+def test_neither_push_nor_pull_sets_predictions_back_and_weights_deleted_here_stay_there(store, here):
+    run = stand_in(store, "output/exp", "one")
+    transfer(store, "push")
+    stale = shutil.copytree("output/exp", "stale")
+    weights = {name: content for name, content in store.contents().items() if "checkpoint" in name}
+    for which in ("last", "best"):
+        run.checkpoint(which).unlink()
+    scored_again(run, 0.9)
+    later = on_disk(here / "output/exp")
+
+    transfer(store, "pull")
+    assert on_disk(here / "output/exp") == later | weights
+    for which in ("last", "best"):
+        run.checkpoint(which).unlink()
+    transfer(store, "push")
+    assert main(["push", str(stale), *store.flags()]) == 0
+    assert store.contents() == later | weights
+
+
+def test_a_manifest_rewritten_in_todays_format_and_an_added_file_go_up_and_are_not_undone(store, here):
+    run = stand_in(store, "output/exp", "one")
+    todays = run.manifest.read_text()
+    write_text(run.manifest, json.dumps(json.loads(todays) | {"format": 1}))
+    upload_as_format_1(store, "output/exp")
+    write_text(run.manifest, todays)
+    write_text(run.file("rows", ".npz"), "what it trained on")
+
+    transfer(store, "pull")
+    assert run.manifest.read_text() == todays
+    assert not mirrored(store, run)
+    assert store.contents() == on_disk(here / "output/exp")
+    assert [name.rpartition("/")[2] for name in store.contents(replaced=True)] == ["run_seed7.json"]

@@ -70,6 +70,8 @@ def suspicion_of(name: str) -> Suspicion:
 def suspicion_of_key(key: str, holder: str = "", inherited: Suspicion = Suspicion.NONE) -> Suspicion:
     """For an item of the dict, table or call named `holder`, which is itself under the suspicion `inherited`."""
     own = suspicion_of(key)
+    if not own and not inherited:
+        return own
     may_be_a_column = key.lower() == "secret" or (own and _TABLE.search(_snake_case(holder)))
     if may_be_a_column:
         own = min(own, Suspicion.IF_NO_WORD)

@@ -49,20 +49,19 @@ _SIGNS_A_URL = re.compile(r"token|auth|sig|(x-\w+-)?signature", re.IGNORECASE)
 _NAME = r"(?<![\w-])(?P<name>[\w-]{1,64})"
 _IS = r"""["']?\]?(?:: ?str)?[ \t]*[:=][ \t]*"""
 _QUOTED = r"""(?P<quote>["'])(?P<value>(?:(?!(?P=quote)).){1,4096})(?P=quote)"""
-_BARE = r"""(?P<value>[^\s"'=(\[{-][^\s"',;&)]*)"""
-# How a value may follow its name, and the most that this proves: `password: required` is only prose.
+_BARE = r"""(?P<value>[^\s"'=(\[{-][^\s"',;&)]{0,4096})"""
+_FLAG = r"(?<![\w-])(?P<name>--[\w-]{1,64}) (?!(?:to|and|or|is|in|if|for|with)\b)"
+# A name, the value that may follow it, and the most that this proves: `password: required` is only prose.
 _BESIDE_A_NAME = (
-    (re.compile(_NAME + _IS + _QUOTED), Suspicion.ALWAYS),
-    (re.compile(rf"{_NAME}=(?={_BARE})"), Suspicion.ALWAYS),
-    (re.compile(rf"(?<![\w-])(?P<name>--[\w-]{{1,64}}) {_QUOTED}"), Suspicion.ALWAYS),
-    (
-        re.compile(rf"(?<![\w-])(?P<name>--[\w-]{{1,64}}) (?!(?:to|and|or|is|in|if|for|with)\b){_BARE}"),
-        Suspicion.ALWAYS,
-    ),
-    (re.compile(rf"""{_NAME}["'], ?(?={_QUOTED})"""), Suspicion.IF_NO_WORD),
-    (re.compile(rf"{_NAME}(?:: | = | is )(?={_BARE})"), Suspicion.IF_NO_WORD),
+    (re.compile(_NAME + _IS), re.compile(_QUOTED), Suspicion.ALWAYS),
+    (re.compile(_NAME + "="), re.compile(_BARE), Suspicion.ALWAYS),
+    (re.compile(_FLAG), re.compile(_QUOTED), Suspicion.ALWAYS),
+    (re.compile(_FLAG), re.compile(_BARE), Suspicion.ALWAYS),
+    (re.compile(_NAME + r"""["'], ?"""), re.compile(_QUOTED), Suspicion.IF_NO_WORD),
+    (re.compile(_NAME + "(?:: | = | is )"), re.compile(_BARE), Suspicion.IF_NO_WORD),
 )
-_COLLECTION = re.compile(rf"{_NAME}{_IS}[\[{{(](?=(?P<items>[^\]}})\n]{{1,4096}}))")
+_COLLECTION = re.compile(rf"{_NAME}{_IS}[\[{{(]")
+_TO_THE_BRACKET = re.compile(r"[^\]})\n]{0,4096}")
 _ITEM = re.compile(rf"""(?:["'](?P<name>[^"']*)["']: ?)?{_QUOTED}""")
 _AFTER_A_WORD = re.compile(rf"""(?:\b[Ll]ogin(?: --\w+)?[ (]|\bBearer | (?:-u|--user) [\w.@-]+:)["']?{_BARE}""")
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token)(?: |$)", re.IGNORECASE)
@@ -135,16 +134,23 @@ def _in_urls(text: str) -> Iterator[Span]:
 
 
 def _beside_names(text: str) -> Iterator[Span]:
-    for pattern, at_most in _BESIDE_A_NAME:
-        for found in pattern.finditer(text):
-            suspicion = min(suspicion_of_key(found["name"]), at_most)
-            if suspicion and not _CODE.fullmatch(found["value"]):
+    for names, values, at_most in _BESIDE_A_NAME:
+        done = 0
+        for name in names.finditer(text):
+            suspicion = min(suspicion_of_key(name["name"]), at_most)
+            if not suspicion or name.start() < done:
+                continue
+            found = values.match(text, name.end())
+            if found and not _CODE.fullmatch(found["value"]):
+                done = found.end()
                 yield from _whole(found["value"], found.start("value"), suspicion)
     for found in _COLLECTION.finditer(text):
         inherited = suspicion_of(found["name"])
         if not inherited:
             continue
-        for item in _ITEM.finditer(text, *found.span("items")):
+        items = _TO_THE_BRACKET.match(text, found.end())
+        assert items
+        for item in _ITEM.finditer(text, *items.span()):
             suspicion = suspicion_of_key(item["name"] or "", found["name"], inherited)
             yield from _whole(item["value"], item.start("value"), suspicion)
     for found in _AFTER_A_WORD.finditer(text):

@@ -93,6 +93,14 @@ class Downloader:
         with suppress(OSError):
             run.resume.rmdir()
 
+    def receive_missing_weights(self, remote: RemoteRun) -> None:
+        """Those of the disk's own run that were deleted here. Its later predictions stay."""
+        if not remote.is_same_run(remote.run.read_manifest()) or not remote.was_trained:
+            return
+        for name in remote.weights():
+            if not (self.root / name).exists():
+                self.receive_file(remote.objects[name])
+
     def _stage(self, remote: RemoteRun, names: list[str], staging: Path) -> dict[str, Path]:
         """Download into the staging folder what an interrupted download has not left there."""
         whole_states = set(remote.states())

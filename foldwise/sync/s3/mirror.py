@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from foldwise.core.console import say, warn
+from foldwise.core.console import notify, say, warn
 from foldwise.core.errors import FoldwiseError
 from foldwise.store.records import Manifest
-from foldwise.store.run_folder import RunFolder
+from foldwise.store.run_folder import REPLACED, RunFolder
 from foldwise.sync.s3.connection import Connection
 from foldwise.sync.s3.errors import BucketError
 from foldwise.sync.s3.operations import ListedRun, Operations
@@ -50,14 +50,34 @@ class Mirror:
 
     def fetch(self, run: RunFolder) -> bool:
         """Download the run if the disk lacks it or is behind. The caller holds the run's lock."""
+        from foldwise.store.replaced import finish_return
+
         run = RunFolder(self._folder, run.seed)
+        finish_return(run)  # or a run that a kill left on its way back would count as missing
         fetched = self._fetch_from(run, self._settings.likely_place)
+        if not fetched and self._only_the_buckets_is_wanted(run):
+            fetched = self._read(Operations.fetch_in_place_of_another, run)
+            if fetched:
+                notify(f"The bucket has seed {run.seed} with these settings. The disk's is moved to {REPLACED}/.")
         if run.finished:
             return fetched
         for listed in self._elsewhere:
             if listed.folder == run and listed.place:
                 fetched |= self._fetch_from(run, listed.place)
         return fetched
+
+    def _only_the_buckets_is_wanted(self, run: RunFolder) -> bool:
+        """Whether another machine has trained these settings, while this disk holds a run of others."""
+        from foldwise.store.plan import Found
+
+        on_disk = run.read_manifest()
+        if on_disk is None:
+            return False
+        listed = [each.manifest for each in self._read(Operations.list_fold, self._folder) if each.folder == run]
+        if not listed or listed[0].id == on_disk.id or not self._wanted.train or self._wanted.resume != "auto":
+            return False
+        in_todays_terms = Found.on_disk(run, self._wanted).manifest or on_disk
+        return self._is_wanted(listed[0]) and not self._is_wanted(in_todays_terms)
 
     def _fetch_from(self, run: RunFolder, place: str) -> bool:
         fetched = self._read(Operations.fetch_run, run, place)

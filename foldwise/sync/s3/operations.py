@@ -128,6 +128,14 @@ class Operations:
         Downloader(bucket, self._root).receive_run(remote)
         return True
 
+    def fetch_in_place_of_another(self, run: RunFolder) -> bool:
+        """The disk's run of that seed moves aside. Not if the bucket's can come back from the disk's `replaced/`."""
+        remote = RemoteRun(self._bucket, self._root, run)
+        if remote.manifest is None or remote.is_aside_on_disk():
+            return False
+        self._downloader.receive_run(remote)
+        return True
+
     def pull_run(self, run: RunFolder) -> str | None:
         """Download the run, even in place of another of its seed. Returns why not, if it was left alone."""
         title = run_title(run, self._root)
@@ -140,6 +148,9 @@ class Operations:
                 raise Damaged(f"The manifest of {title} in the bucket cannot be read.")
             if remote.is_behind_disk():
                 return f"Left {title} as it is: the disk's copy is further on."
+            if remote.was_replaced_on_disk():
+                self._downloader.receive_missing_weights(remote)
+                return f"Left {title} as it is: the disk's copy took the place of the bucket's."
             self._downloader.receive_run(remote)
             return None
         finally:

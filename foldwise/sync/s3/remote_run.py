@@ -45,6 +45,11 @@ class RemoteRun:
                 steps[name] = step
         return dict(sorted(steps.items(), key=lambda item: item[1], reverse=True))
 
+    def weights(self) -> list[str]:
+        """The names of the checkpoints, and of the assets that they need."""
+        starts = (self.folder + "checkpoint_", self.name(self.run.assets) + "/")
+        return [name for name in self.objects if name.startswith(starts)]
+
     def is_same_run(self, manifest: Manifest | None) -> bool:
         return self.manifest is not None and manifest is not None and self.manifest.id == manifest.id
 
@@ -66,6 +71,34 @@ class RemoteRun:
         """Whether the disk has this same run, at a later point."""
         manifest = self.run.read_manifest()
         return self.is_same_run(manifest) and self._progress_on_disk(manifest) > self._progress()
+
+    def was_replaced_on_disk(self) -> bool:
+        """Whether the disk has put this run, or these predictions of it, aside since they were uploaded."""
+        on_disk = self.run.read_manifest()
+        if self.manifest is None or on_disk is None:
+            return False
+        if self.is_same_run(on_disk):
+            return self.run.finished and _recency(on_disk) > _recency(self.manifest)
+        return on_disk.placed > self.manifest.placed and self.is_aside_on_disk()
+
+    def has_later_predictions(self) -> bool:
+        on_disk = self.run.read_manifest()
+        if self.manifest is None or on_disk is None or not self.is_same_run(on_disk):
+            return False
+        return self.finished and _recency(self.manifest) > _recency(on_disk)
+
+    def is_aside_on_disk(self) -> bool:
+        """Whether the disk's `replaced/` has this run, as far on as the bucket."""
+        for aside in self.run.moved_aside():
+            try:
+                manifest = aside.read_manifest()
+            except UsageError:  # it is damaged
+                continue
+            has_weights = aside.states() or any(entry.name.startswith("checkpoint_") for entry in aside.entries())
+            progress = _progress(manifest, aside.finished, steps_of(aside.states()))
+            if self.is_same_run(manifest) and progress >= self._progress() and (has_weights or progress == _NO_STATE):
+                return True
+        return False
 
     def _progress(self) -> float:
         return _progress(self.manifest, self.finished, self.states().values())
@@ -104,6 +137,11 @@ class RemoteRun:
 
 def steps_of(states: Iterable[Path]) -> list[int]:
     return [state_step(state.name) or 0 for state in states]
+
+
+def _recency(manifest: Manifest) -> tuple[float, int]:
+    """Greater for the later of two manifests of one run. Rewriting one in a newer format leaves `placed` as it is."""
+    return manifest.placed, manifest.identity_format
 
 
 def _progress(manifest: Manifest | None, finished: bool, steps: Iterable[int]) -> float:

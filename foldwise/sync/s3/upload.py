@@ -56,7 +56,7 @@ class Uploader:
             if not run.manifest.exists():
                 return True
             remote = RemoteRun(self.bucket, self.root, run)
-            if unless_behind and remote.is_ahead_of_disk():
+            if unless_behind and (remote.is_ahead_of_disk() or remote.has_later_predictions()):
                 return False
             local = self._hold(run, open_files)
             self._make_room(remote, local)
@@ -188,8 +188,7 @@ def _final_weights(remote: RemoteRun, local: _LocalRun) -> list[str]:
     is_trained = local.finished or local.manifest.trained is not None
     if not is_trained or not remote.is_same_run(local.manifest) or not remote.was_trained:
         return []
-    starts = (remote.folder + "checkpoint_", remote.name(remote.run.assets) + "/")
-    return [name for name in remote.objects if name.startswith(starts)]
+    return remote.weights()
 
 
 def _one_uploader(run: RunFolder) -> AbstractContextManager[object]:
