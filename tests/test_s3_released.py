@@ -34,10 +34,12 @@ def test_a_finished_experiment_is_fetched_and_pulled_and_never_trained_or_sent_a
     assert not (project / "trace").exists()
 
     project.foldwise("pull", "cfg_toy", *flags)
-    assert on_disk(project / "output/cfg_toy") == files
+    manifest = "fold0/run_seed1.json"  # of the run that was opened, which is now in today's format
+    pulled = on_disk(project / "output/cfg_toy")
+    assert pulled == files | {manifest: pulled[manifest]} == store.contents()
     assert "need no transfer" in project.foldwise("push", "output/cfg_toy", *flags).stdout
-    assert {path.rpartition("/")[2] for path in line.written} == {".write_check"}
-    assert store.contents() == files and store.contents(replaced=True) == {}
+    assert {path.rpartition("/")[2] for path in line.written} == {".write_check", "run_seed1.json"}
+    assert list(store.contents(replaced=True).values()) == [files[manifest]]
 
 
 def test_a_half_finished_run_counts_as_uploaded_and_resumes_on_an_empty_disk(released, store):
