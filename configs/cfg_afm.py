@@ -53,3 +53,4 @@ cfg.report_best = 5
 cfg.test = True
 cfg.score_test = True
 cfg.picture_batches = 2
+cfg.predict_keys = ["picture_batches"]

@@ -59,3 +59,4 @@ cfg.distances_um = [5, 10, 20, 50]
 cfg.min_confidence = 0.5
 cfg.centroid = {"floor": 1.2, "link": 1.0, "split": 3.5, "power": 0.6}  # from benchmarks/tune_centroid_electrons.py
 cfg.centroid_min_kev = 2.0
+cfg.predict_keys = ["test_frames", "distances_um", "min_confidence", "centroid", "centroid_min_kev"]

@@ -12,10 +12,30 @@ from foldwise.store.plan import Found, Wanted, make_plan
 from foldwise.store.run_folder import REPLACED, RunFolder
 
 
-def find_earlier_run(wanted: Wanted, folder: RunFolder) -> RunFolder | None:
+def recover_from_a_kill(folder: RunFolder) -> None:
+    """The caller holds the run's lock, here and below."""
+    _finish_return(folder)
+    _restore_predictions(folder)
+
+
+def bring_back_if_wanted(wanted: Wanted, folder: RunFolder) -> None:
+    """Whatever is in its place moves aside."""
+    if not wanted.train or wanted.resume == "never" or not folder.moved_aside():
+        return
+    plan = make_plan(wanted, Found.on_disk(folder, wanted))
+    earlier = _find_earlier_run(wanted, folder) if plan.replaces else None
+    if earlier is None:
+        return
+    if folder.entries():
+        moved_to = folder.move_aside(folder.entries())
+        notify(f"The files of seed {folder.seed} are moved to {moved_to}: {plan.reason}.")
+    notify(f"Seed {folder.seed} ran with these settings before, and comes back from {earlier.path}.")
+    earlier.path.rename(_returning(folder))
+    _finish_return(folder)
+
+
+def _find_earlier_run(wanted: Wanted, folder: RunFolder) -> RunFolder | None:
     """One that has the wanted settings, and has come some way. A finished one before others, and then the latest."""
-    if not wanted.train or wanted.resume == "never":
-        return None
     usable = []
     for aside in folder.moved_aside():
         if not aside.log.exists():  # only earlier predictions
@@ -32,17 +52,7 @@ def find_earlier_run(wanted: Wanted, folder: RunFolder) -> RunFolder | None:
     return max(usable, key=lambda found: (found.finished, found.trained)).folder
 
 
-def bring_back(earlier: RunFolder, folder: RunFolder, reason: str) -> None:
-    """Whatever is in its place moves aside."""
-    if folder.entries():
-        moved_to = folder.move_aside(folder.entries())
-        notify(f"The files of seed {folder.seed} are moved to {moved_to}: {reason}.")
-    notify(f"Seed {folder.seed} ran with these settings before, and comes back from {earlier.path}.")
-    earlier.path.rename(_returning(folder))
-    finish_return(folder)
-
-
-def finish_return(folder: RunFolder) -> None:
+def _finish_return(folder: RunFolder) -> None:
     """Also of one that a kill cut short."""
     returning = _returning(folder)
     if not returning.is_dir():
@@ -53,7 +63,7 @@ def finish_return(folder: RunFolder) -> None:
         folder.write_manifest(replace(manifest, placed=time.time()))
 
 
-def restore_predictions(folder: RunFolder) -> None:
+def _restore_predictions(folder: RunFolder) -> None:
     """A finished run that was killed while it predicted again is finished once more."""
     manifest = folder.read_manifest()
     if manifest is None or folder.finished:

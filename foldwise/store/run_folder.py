@@ -161,7 +161,7 @@ class RunFolder:
 
     def moved_aside(self) -> list["RunFolder"]:
         """What `replaced/` holds of this seed, latest first: whole runs, and earlier predictions without weights."""
-        manifests = sorted((self.path / REPLACED).glob(f"*/{self.manifest.name}"), reverse=True)
+        manifests = sorted((self.path / REPLACED).glob(f"[!.]*/{self.manifest.name}"), reverse=True)
         return [RunFolder(manifest.parent, self.seed) for manifest in manifests]
 
     def try_lock(self, wait: float = 0) -> BaseFileLock | None:

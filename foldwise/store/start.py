@@ -19,13 +19,9 @@ from foldwise.store.identity.values import differences, without_places
 from foldwise.store.plan import Action, Found, Plan, Wanted, changes_to_training, make_plan
 from foldwise.store.records import Manifest, TrainingSummary
 from foldwise.store.replaced import (
-    bring_back,
-    find_earlier_run,
-    finish_return,
     move_back,
     predictions_of,
     remove,
-    restore_predictions,
 )
 from foldwise.store.run_folder import RunFolder
 from foldwise.store.source_copies import copy_sources
@@ -60,16 +56,9 @@ class Start:
 
 def start_run(cfg: Config, wanted: Wanted, folder: RunFolder) -> Start:
     """Plan, tell the user, and make room. The caller holds the run's lock."""
-    finish_return(folder)
-    restore_predictions(folder)
     found = Found.on_disk(folder, wanted)
     folder.read_result()  # refuses a newer format
     plan = make_plan(wanted, found)
-    earlier = find_earlier_run(wanted, folder) if plan.replaces else None
-    if earlier:
-        bring_back(earlier, folder, plan.reason)
-        found = Found.on_disk(folder, wanted)
-        plan = make_plan(wanted, found)
     for warning in plan.warnings:
         warn(warning)
 

@@ -19,6 +19,7 @@ from foldwise.store.identity import score_decides_weights
 from foldwise.store.leaks.guard import ONLY_GUARD, Clearance, clear_run
 from foldwise.store.leaks.record import Record, record_file
 from foldwise.store.plan import Action, Wanted
+from foldwise.store.replaced import bring_back_if_wanted, recover_from_a_kill
 from foldwise.store.run_folder import RunFolder, fold_folder, seed_of
 from foldwise.store.seeds import lock_a_seed
 from foldwise.store.start import start_run
@@ -93,8 +94,10 @@ def _lock_and_fetch(cfg: Config, wanted: Wanted, mirror: "Mirror | None", locks:
         in_bucket = mirror.runs()
     folder, lock = lock_a_seed(cfg, wanted, in_bucket)
     locks.callback(lock.release)
+    recover_from_a_kill(folder)
     if mirror:
         mirror.fetch(folder)
+    bring_back_if_wanted(wanted, folder)
     return folder
 
 
