@@ -1,6 +1,6 @@
 """How long the sample of a data folder takes: python benchmarks/data_identity.py [--files 100000]
 
-The folder has images of 20 kB, a fifth of them test images that only the test table tells apart, which is the slowest case.
+The images have 20 kB. A fifth are test images that only the test table tells apart, which is the slowest case.
 """
 
 import argparse

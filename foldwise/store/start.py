@@ -89,7 +89,9 @@ def write_settings(cfg: Config, folder: RunFolder, manifest: Manifest) -> Manife
     overrides = dict(cfg.config_overrides)
     if cfg.label_range:  # a bundle cannot read it from the training table
         overrides["label_range"] = cfg.label_range
-    manifest = replace(manifest, overrides=masked(describe(overrides)), versions=imported_versions())
+    manifest = replace(
+        manifest, overrides=masked(describe(overrides)), versions=manifest.versions | imported_versions()
+    )
     folder.write_manifest(manifest)
     write_json(folder.config, describe_config(cfg))
     copy_sources(cfg, folder.source, recorded_imports(cfg, manifest).values())

@@ -8,7 +8,6 @@ beside 100,000 images is never missed.
 import hashlib
 import heapq
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -22,6 +21,7 @@ _BYTES_OF_A_FILE = 512 << 10
 _BYTES_OF_A_FEW_FILES = 256 << 20  # shared by the files of a kind, if they are so few
 _FEW = 4
 _BLOCKS = 16
+_LONGEST_SUFFIX = 10
 _MOST_GROWTH_IN_A_MOVE = 1.25
 
 
@@ -91,7 +91,7 @@ class DataSample:
 
 
 def rank(name: str) -> str:
-    return hashlib.blake2b(os.fsencode(name), digest_size=6).hexdigest()
+    return hashlib.blake2b(name.encode(errors="surrogateescape"), digest_size=6).hexdigest()
 
 
 def sample_kinds(paths: Mapping[str, str]) -> dict[str, Kind]:
@@ -104,10 +104,11 @@ def sample_kinds(paths: Mapping[str, str]) -> dict[str, Kind]:
 
 
 def _kind_of(name: str) -> str:
-    suffix = name.rpartition(".")[2].lower()
-    if "." not in name or not re.fullmatch(r"[a-z][a-z0-9]{0,9}", suffix):  # the end of a number, or of a UID
+    _, dot, suffix = name.rpartition(".")
+    is_a_suffix = dot and len(suffix) <= _LONGEST_SUFFIX and suffix.isalnum() and suffix[0].isalpha()
+    if not is_a_suffix:  # the end of a number, or of a UID
         suffix = ""
-    return f"{name.count('/')}.{suffix}"
+    return f"{name.count('/')}.{suffix.lower()}"
 
 
 def _sample(names: list[str], paths: Mapping[str, str]) -> Kind:
