@@ -145,10 +145,13 @@ def test_bad_input_is_named_and_leaves_no_table(content, settings, message):
 
 
 @pytest.mark.parametrize("change", [{"seq_len": 8}, {"fold_by": "chunk"}, {"sequences": "other.fa"}])
-def test_data_that_was_prepared_with_other_settings_is_refused(change):
+def test_data_is_prepared_again_for_other_settings_or_refused_if_it_has_no_record(change):
     prepared("peaks.fa", FASTA)
+    dataset_of(prepared("peaks.fa", FASTA, **change))
+    (record,) = Path().rglob(".*.prepared.json")
+    record.unlink()
     with pytest.raises(fw.UsageError, match="was prepared with"):
-        dataset_of(prepared("peaks.fa", FASTA, **change))
+        dataset_of(prepared("peaks.fa", FASTA))
 
 
 @pytest.mark.parametrize("both", [True, False])

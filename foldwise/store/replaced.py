@@ -20,10 +20,10 @@ def recover_from_a_kill(folder: RunFolder) -> None:
 
 def bring_back_if_wanted(wanted: Wanted, folder: RunFolder) -> None:
     """Whatever is in its place moves aside."""
-    if not wanted.train or wanted.resume == "never" or not folder.moved_aside():
+    if not folder.moved_aside():
         return
     plan = make_plan(wanted, Found.on_disk(folder, wanted))
-    earlier = _find_earlier_run(wanted, folder) if plan.replaces else None
+    earlier = find_earlier_run(wanted, folder) if plan.replaces else None
     if earlier is None:
         return
     if folder.entries():
@@ -34,8 +34,10 @@ def bring_back_if_wanted(wanted: Wanted, folder: RunFolder) -> None:
     _finish_return(folder)
 
 
-def _find_earlier_run(wanted: Wanted, folder: RunFolder) -> RunFolder | None:
+def find_earlier_run(wanted: Wanted, folder: RunFolder) -> RunFolder | None:
     """One that has the wanted settings, and has come some way. A finished one before others, and then the latest."""
+    if not wanted.train or wanted.resume == "never":
+        return None
     usable = []
     for aside in folder.moved_aside():
         if not aside.log.exists():  # only earlier predictions

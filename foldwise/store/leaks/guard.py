@@ -17,7 +17,7 @@ from foldwise.store.leaks.record import Record, record_file
 from foldwise.store.leaks.rows import Rows
 from foldwise.store.leaks.teachers import possible_teachers
 from foldwise.store.plan import Action, Found, Plan, Wanted, make_plan
-from foldwise.store.replaced import find_earlier_run, finish_return, restore_predictions
+from foldwise.store.replaced import find_earlier_run
 from foldwise.store.run_folder import RunFolder
 
 ONLY_GUARD = "FOLDWISE_ONLY_GUARD"  # with this variable, train.py ends once the guard has passed
@@ -33,8 +33,6 @@ class Clearance:
 
 def clear_run(cfg: Config, tables: Tables, wanted: Wanted, folder: RunFolder) -> Clearance:
     """Raise `LeakRefused`, unless there is no leak or it is allowed. The caller holds the run's lock."""
-    finish_return(folder)
-    restore_predictions(folder)
     guard = Guard.of(cfg, lambda: tables, wanted, folder)
     record = guard.record()
     leak = guard.find_leak()
