@@ -114,6 +114,8 @@ def test_a_folder_that_was_moved_to_the_default_keeps_the_plain_name(store, here
 
 def test_a_folder_that_format_1_put_under_the_plain_name_stays_there_and_is_never_displaced(store, here):
     run = stand_in(store, "out/a", "released")
+    store.root = f"{store.prefix}/exp@out+a/"
+    store.put(".write_check", b"left by a kill")
     upload_as_format_1(store, "out/a")
     shutil.rmtree("out")
     assert mirrored(store, run)

@@ -140,6 +140,7 @@ def test_on_an_empty_disk_a_finished_run_predicts_again_or_is_replaced_and_nothi
     for change, trains in ((["--metric", "mae"], False), (["--lr", "0.01"], True)):
         before = set(store.contents().values())
         shutil.rmtree(project / "output")
+        project.write("trace", "")
         project.train(*TOY, *store.flags(), *change, env={"TOY_TRACE": "trace"})
         assert ('"forward"' in (project / "trace").read_text()) == trains
         assert store.contents() == on_disk(project / "output/exp")

@@ -19,6 +19,7 @@ from foldwise.sync.s3.snapshot import Snapshot, Snapshots, VerifyingReader, hash
 
 PART_SIZE = 16 << 20
 COPY_PART_SIZE = 256 << 20
+_WRITE_CHECK = ".write_check"
 _ORIGIN = "origin"
 _ORIGIN_PREFIX = "output_dir="  # stores drop an empty value
 
@@ -60,7 +61,18 @@ class Bucket:
             for page in paginator.paginate(Bucket=self._name, Prefix=start, Delimiter="/"):
                 for item in page.get("CommonPrefixes", []):
                     found.append(f"{self.settings.name}@{item['Prefix'].removeprefix(start).removesuffix('/')}")
-        return found
+        return [place for place in found if self.at(place).has_files()]
+
+    def has_files(self) -> bool:
+        """A write check does not count, nor does the empty folder that it leaves in some stores."""
+        with translated_errors():
+            paginator = self.client.get_paginator("list_objects_v2")
+            pages = paginator.paginate(Bucket=self._name, Prefix=self.settings.root, PaginationConfig={"PageSize": 10})
+            for page in pages:
+                self.on_progress()
+                if any(not item["Key"].endswith(("/", _WRITE_CHECK)) for item in page.get("Contents", [])):
+                    return True
+        return False
 
     def origin(self, name: str) -> str | None:
         """The output_dir that the object was uploaded from, if that was noted."""
@@ -76,8 +88,8 @@ class Bucket:
             self.client.list_objects_v2(Bucket=self._name, Prefix=self.settings.root, MaxKeys=1)
             # One name for all, so that the next check removes what a killed one left. It is not read back, since
             # another fold's check may have removed it by then.
-            self.client.put_object(Bucket=self._name, Key=self._key(".write_check"), Body=io.BytesIO(b"foldwise"))
-        self.delete(".write_check")
+            self.client.put_object(Bucket=self._name, Key=self._key(_WRITE_CHECK), Body=io.BytesIO(b"foldwise"))
+        self.delete(_WRITE_CHECK)
 
     def listing(self, start: str = "") -> dict[str, Stored]:
         """The objects whose names start so."""

@@ -47,7 +47,7 @@ class Operations:
     def places(self) -> list[str]:
         """All the names that experiments of this name have in the bucket."""
         name = self._bucket.settings.name
-        if self._bucket.at(name).listing():
+        if self._bucket.at(name).has_files():
             return [name, *self._bucket.places()]
         return self._bucket.places()
 
