@@ -50,10 +50,7 @@ class Mirror:
 
     def fetch(self, run: RunFolder) -> bool:
         """Download the run if the disk lacks it or is behind. The caller holds the run's lock."""
-        from foldwise.store.replaced import finish_return
-
         run = RunFolder(self._folder, run.seed)
-        finish_return(run)  # or a run that a kill left on its way back would count as missing
         fetched = self._fetch_from(run, self._settings.likely_place)
         if not fetched and self._only_the_buckets_is_wanted(run):
             fetched = self._read(Operations.fetch_in_place_of_another, run)
