@@ -139,6 +139,18 @@ def test_pseudo_labels_bring_their_teachers_rows(folder):
     assert "Fold 1 would leak: the teachers of the pseudo-labels in copy.parquet" in errors(train_df="copy.parquet")[0]
 
 
+def test_true_labels_are_not_taken_for_the_hard_pseudo_labels_that_they_equal(folder):
+    train = table().assign(y=np.arange(42) % 2)
+    train.to_csv("train.csv", index=False)
+    test = train[:9].assign(id=list("ABCDEFGHI"), a=7.5, fold=-1)
+    test.drop(columns=["y", "fold"]).to_csv("test.csv", index=False)
+    teacher = stage("teacher", train[["id", "y", "fold"]], test[["id", "y"]], summed_up=False)
+    assert main(["pseudo", str(teacher), "-o", "pl", "--confidence", "0.9"]) == 0
+    assert len(errors(train_df="pl/train_fold0.csv")) == 2
+    pd.concat([train, test]).to_csv("more.csv", index=False)
+    assert errors(train_df="more.csv") == []
+
+
 def test_pseudo_refuses_folds_that_were_remade(project, monkeypatch, capsys):
     monkeypatch.chdir(project.root)
     table().assign(fold=np.arange(42) % 2).to_csv("train.csv", index=False)

@@ -149,7 +149,8 @@ def test_groups():
     assert inherited(train, val.assign(patient=val.patient + 100), parent={}, **by_patient) is None
     assert inherited(make("measured", seed=1).assign(patient=table.patient), val, **by_patient) is None
     for empty in (None, "", np.nan):
-        train, val = train.assign(patient=empty), val.assign(patient=empty)
+        train = train.assign(patient=[empty, "one"] * 100)
+        val = val.assign(patient=[empty, "other"] * 50)
         assert leak_in_split(config(**by_patient), train, val) is None
         assert inherited(train, val, **by_patient) is None
 

@@ -7,7 +7,6 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from foldwise.config.options import Config, as_list
@@ -87,8 +86,14 @@ def _has_labels_of(record: Record, added: pd.DataFrame, cfg: Config) -> bool:
     if not found.columns or labels.ids is None or found.ids is None:
         return False
     still_there = is_among(labels.ids, found.ids)
-    labels = Rows(labels.ids, {name: labels.columns[name] for name in found.columns}).take(still_there)
-    return len(labels) > 0 and np.mean(is_among(labels.hashes, found.hashes)) >= _SAME_LABELS
+    if still_there.sum() <= min(len(labels), len(found) * labels.share_kept) / 2:
+        return False
+    columns = {name: labels.columns[name][still_there] for name in found.columns}
+    agrees = is_among(Rows(labels.ids[still_there], columns).hashes, found.hashes)
+    are_soft = len(pd.unique(Rows(None, columns).hashes)) > len(agrees) / 2
+    if are_soft:
+        return bool(agrees.mean() >= _SAME_LABELS)
+    return IS_PSEUDO in added and bool(agrees.all())  # or they may be the true labels
 
 
 def _has_ids_of(record: Record, added: pd.DataFrame, cfg: Config) -> bool:
