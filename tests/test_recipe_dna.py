@@ -147,7 +147,7 @@ def test_bad_input_is_named_and_leaves_no_table(content, settings, message):
 @pytest.mark.parametrize("change", [{"seq_len": 8}, {"fold_by": "chunk"}, {"sequences": "other.fa"}])
 def test_data_is_prepared_again_for_other_settings_or_refused_if_it_has_no_record(change):
     prepared("peaks.fa", FASTA)
-    Path("other.fa").write_text(FASTA.replace("ACGT", "AAGT"))
+    Path("other.fa").write_text(FASTA.replace("AACC", "CCAA"))
     dataset_of(prepared("peaks.fa", FASTA, **change))
     (record,) = Path().rglob(".*.prepared.json")
     record.unlink()

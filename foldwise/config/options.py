@@ -265,7 +265,12 @@ class _S3:
     """S3"""
 
     s3_bucket_name: str | None = option(None, "Upload the run to this bucket as it goes.", "execution")
-    s3_prefix: str = option("output", "Keys are <prefix>/<name>/fold<k>/<file>.", "execution", off="")
+    s3_prefix: str = option(
+        "output",
+        "Keys are <prefix>/<name>/fold<k>/<file>; another output_dir adds @<path> to the name.",
+        "execution",
+        off="",
+    )
     s3_endpoint_url: str | None = option(None, "For S3-compatible stores.", "execution")
     s3_access_key: str | None = option(None, "The usual AWS chain if unset.", "execution")
     s3_secret_key: str | None = option(None, "The usual AWS chain if unset.", "execution")

@@ -27,7 +27,7 @@ _PATH_OPTIONS = ("train_df", "val_df", "test_df", "sample_submission", "pretrain
 def without_secrets(overrides: Mapping[str, Any]) -> dict[str, Any]:
     """As plain data that may be saved. An override that is a secret is left out."""
     plain = masked(describe(overrides))
-    return {key: value for key, value in plain.items() if value != MASK or not is_secret_name(key)}
+    return {key: value for key, value in plain.items() if not (is_secret_name(key) and MASK in str(value))}
 
 
 @dataclass(frozen=True)
