@@ -94,6 +94,8 @@ VALUES = {
     "enum": "cfg.x = enum.Enum('Mode', 'a b c')({n})",
     "table": "cfg.x = pd.DataFrame({{'a': np.arange(2000) * {n}, 'b': 'text'}})",
     "tensor": "cfg.x = torch.full([2000], {n}, dtype=torch.bfloat16)",
+    "another_config": "import foldwise as fw\ncfg.x = fw.Config(dataset='d', model='m', epochs={n})",
+    "namespace": "import types\ncfg.x = types.SimpleNamespace(dataset='d', model='m', epochs={n})",
     "pattern": "cfg.x = re.compile('a{n}')",
     "cycle": "cfg.x = [{n}]\ncfg.x.append(cfg.x)",
     "layer_with_drawn_weights": "cfg.x = nn.Sequential(nn.Linear(3, {n}), nn.ReLU())",
@@ -157,8 +159,19 @@ def test_a_config_has_one_identity_in_every_process_and_folder(project, tmp_path
     assert len(here) == 17
 
 
-def test_a_function_counts_only_the_keys_that_it_reads(folder):
-    code = "cfg.scale, cfg.num_workers = 2, {}\ncfg.train_aug = lambda x: x * cfg.scale"
+@pytest.mark.parametrize(
+    "code",
+    [
+        "cfg.scale, cfg.num_workers = 2, {}\ncfg.train_aug = lambda x: x * cfg.scale",
+        """
+        class CFG:
+            dataset, model, scale, num_workers = "ds_toy", "mdl_toy", 2, {}
+            train_aug = functools.partial(lambda x: x * CFG.scale)
+        cfg = CFG()
+        """,
+    ],
+)
+def test_a_function_counts_only_the_keys_that_it_reads(folder, code):
     assert identity(folder, code.format(1)) == identity(folder, code.format(2))
 
 

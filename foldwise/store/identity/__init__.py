@@ -85,7 +85,7 @@ def own_values(cfg: Config, data: NamedData, keys: Iterable[str] | None = None) 
 
 def value_of(cfg: Config, key: str) -> Any:
     """Its state. If that cannot all be read, the code that builds it too."""
-    reader = StateReader()
+    reader = StateReader(cfg)
     state = blanked(without_remembered(reader.state(getattr(cfg, key))), key)
     if reader.is_whole:
         return state

@@ -158,6 +158,8 @@ class Translator:
         if self._manifest is None:
             return None
         overrides = {key: value for key, value in self._manifest.overrides.items() if MASK not in str(value)}
+        if self._today:  # loading a config sets it for the plug-ins
+            overrides["table_encoding"] = self._today.table_encoding
         return _Reading(load_quietly(self._manifest.config, self._folder.source.absolute(), overrides))
 
 

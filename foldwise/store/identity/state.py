@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.config.options import Config
+from foldwise.config.options import OPTIONS, RUN_VALUES, Config
 from foldwise.core.files import digest
 from foldwise.core.secrets import blanked, is_secret_name
 from foldwise.store.identity.code import function_meaning
@@ -29,7 +29,11 @@ _MOST_OBJECTS = 200_000  # a client or a session may lead to half of the process
 class StateReader:
     """Plain data stays readable, and any other object becomes a checksum of its state."""
 
-    def __init__(self) -> None:
+    def __init__(self, cfg: Config) -> None:
+        written = getattr(sys.modules.get(cfg.config_file.stem), "cfg", cfg)  # before the flags were applied
+        self._configs = [cfg, written]
+        if _is_users_class(type(written)):
+            self._configs.append(type(written))
         self.is_whole = True  # False once something had no state to read, or one that is drawn anew in each process
         self._read: dict[int, tuple[Any, Any]] = {}  # with the object itself, so that no other takes its id
         self._depth_in_objects = 0
@@ -56,8 +60,10 @@ class StateReader:
         return f"{HASHED}{_library_name(type(value))}"
 
     def _data_or_checksum(self, value: Any) -> Any:
-        if _is_config(value):
+        if self._is_the_config(value):
             return "the config"  # whose keys count by themselves
+        if isinstance(value, Config):  # another one, such as a teacher's
+            return self._mapping({key: item for key, item in vars(value).items() if _is_a_setting(key, item)})
         if isinstance(value, os.PathLike):
             return self.state(os.fspath(value))
         if isinstance(value, np.generic):
@@ -81,6 +87,9 @@ class StateReader:
         finally:
             self._depth_in_objects -= 1
         return f"{HASHED}{digest(blanked(state))}"
+
+    def _is_the_config(self, value: Any) -> bool:
+        return any(value is config for config in self._configs)
 
     def _mapping(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
         return {self._key(key): self.state(item) for key, item in mapping.items()}
@@ -208,11 +217,12 @@ class StateReader:
     def _global(self, value: Any, names: set[str]) -> Any:
         """Of a config or a module of the user's, only what the function names."""
         is_users_module = isinstance(value, ModuleType) and _is_users_module(value)
-        if not (is_users_module or _is_config(value)):
+        if not (is_users_module or self._is_the_config(value)):
             return self.state(value)
         state = {}
-        for name in sorted(names & vars(value).keys()):
-            state[name] = self._global(vars(value)[name], names - {name})
+        for name in sorted(names.intersection(dir(value))):
+            if not name.startswith("__"):
+                state[name] = self._global(getattr(value, name), names - {name})
         return state
 
     def _bytecode(self, code: CodeType) -> Any:
@@ -222,10 +232,12 @@ class StateReader:
         return [code.co_code.hex(), code.co_names, constants]
 
 
-def _is_config(value: Any) -> bool:
-    if isinstance(value, Config):
-        return True
-    return isinstance(value, SimpleNamespace) and {"dataset", "model"} <= vars(value).keys()
+def _is_a_setting(key: str, value: Any) -> bool:
+    """An option at its default is none, so that an option added later changes nothing."""
+    if key not in OPTIONS:
+        return key not in RUN_VALUES
+    is_default = type(value) is type(OPTIONS[key].default) and value == OPTIONS[key].default
+    return not is_default and OPTIONS[key].affects != "execution"
 
 
 def _is_torch(value: Any, *path: str) -> bool:
