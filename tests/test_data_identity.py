@@ -105,6 +105,40 @@ def test_changed_test_data_only_predicts_again(effect, keys, test_files):
     assert now() == "train"
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "file"),
+    [
+        ("test_pseudo_labels", "labels.csv", "labels.csv"),
+        ("hold_out_dir", "input", "input/a.png"),
+        ("data", "input", "input/3.test.png"),
+        ("data", "input", "input/test/25.png"),  # whose pseudo-labels are in the training table
+    ],
+)
+def test_training_data_counts_whatever_it_is_called(effect, folder, key, value, file):
+    folder.append("configs/cfg_toy.py", f"cfg.{key} = None")
+    Path("train.csv").write_text("id,y,is_pseudo\n3,1,0\n25,1,1\n")
+    fill(".", [file])
+    now = effect(**{key: value})
+    fill(".", [file], "other")
+    assert now() == "train"
+
+
+@pytest.mark.parametrize("holder", ["lambda name: ROOT + name", "functools.partial(print, ROOT)", "Reader(ROOT)"])
+def test_a_path_inside_an_object_counts_by_its_data(effect, folder, holder, monkeypatch):
+    for name in ("clean", "noise"):
+        fill(f"{name}/train", images(3), name)
+    shutil.copytree("clean/train", "copy")
+    reader = "class Reader:\n    def __init__(self, root):\n        self.root = root"
+    folder.append(
+        "configs/cfg_toy.py", f"import functools, os\nROOT = os.environ['ROOT']\n{reader}\ncfg.data = {holder}"
+    )
+    monkeypatch.setenv("ROOT", str(folder / "clean/train"))
+    now = effect()
+    for place, expected in [("copy", None), ("noise/train", "train")]:
+        monkeypatch.setenv("ROOT", str(folder / place))
+        assert now() == expected
+
+
 def test_a_folder_for_the_test_data_may_be_named_later(effect):
     fill("other", images(3))
     assert effect()(test_data_folder="other") == "predict"
@@ -123,20 +157,25 @@ def test_a_streams_list_of_shards_counts(effect, data):
 
 def test_a_long_list_of_files_counts(effect):
     fill("images", images(300))
-    now = effect(data=[f"images/{name}" for name in images(300)])
+    shutil.copytree("images", "copy")
+    now = effect(data=[f"images/{name}" for name in images(299)])
+    assert now(data=[f"copy/{name}" for name in images(299)]) is None
+    assert now(data=[f"images/{name}" for name in [*images(298), "299.png"]]) == "train"
     fill("images", images(300), "other")
     assert now() == "train"
 
 
 def test_outputs_caches_code_and_separators_are_no_data(effect, folder):
-    written = ["output/cfg_toy/fold0/a.pth", "output/report.html", "cached/0.pt", "runs/x/oof.csv", "runs/x/cv.json"]
-    fill(".", [*written, "input/0.png"])
+    written = ["output/cfg_toy/fold0/a.pth", "output/report.html", "cached/x.pt", "runs/x/oof.csv", "runs/x/cv.json"]
+    fill(".", [*written, "input/0.png", "notes.txt"])
     fill("cache", images(3))
     now = effect(data_folder="input", data="output/cfg_toy", cache_dir="cached", sep=".")
-    everything = effect(data_folder=".")
+    everything = effect(data_folder=".", data="**/*.pth")
     fill(".", written, "again")
     assert now() is None
-    fill(".", ["cached/0.pt"])
+    fill(".", ["cached/x.pt", "notes.txt"], "again")
     fill("cache", images(3), "again")
     folder.append("metrics.py", "# a comment")
     assert everything() is None
+    fill(".", ["input/0.png"], "again")
+    assert everything() == "train"

@@ -96,6 +96,9 @@ VALUES = {
     "tensor": "cfg.x = torch.full([2000], {n}, dtype=torch.bfloat16)",
     "another_config": "import foldwise as fw\ncfg.x = fw.Config(dataset='d', model='m', epochs={n})",
     "namespace": "import types\ncfg.x = types.SimpleNamespace(dataset='d', model='m', epochs={n})",
+    "vectorizer": "from sklearn.feature_extraction import text\ncfg.x = text.TfidfVectorizer().fit(['aa bb', 'cc{n}'])",
+    "prompt": "cfg.x = '/think{n} and answer A/B'",
+    "version_of_a_class": "from torchvision import transforms\ncfg.x = [transforms, v2][{n} - 1].RandomErasing",
     "pattern": "cfg.x = re.compile('a{n}')",
     "cycle": "cfg.x = [{n}]\ncfg.x.append(cfg.x)",
     "layer_with_drawn_weights": "cfg.x = nn.Sequential(nn.Linear(3, {n}), nn.ReLU())",
@@ -114,6 +117,9 @@ VALUES = {
         cfg.x = [Hostile(), {n}]
     """,
 }
+ROOT_IN_A_FUNCTION = (
+    "ROOT = pathlib.Path(__file__).parent.parent\ncfg.root, cfg.path_of = ROOT, lambda name: ROOT / name"
+)
 
 
 def snippet(name, n, key="x"):
@@ -143,7 +149,9 @@ def test_an_objects_state_counts_and_the_layout_of_its_code_does_not(folder, nam
 
 def test_a_config_has_one_identity_in_every_process_and_folder(project, tmp_path):
     code = IMPORTS + "".join(snippet(name, 1, key=f"x_{name}") for name in VALUES)
-    project.write("configs/cfg_x.py", code + "cfg.here = pathlib.Path(__file__).parent.parent / 'input'\n")
+    project.write(
+        "configs/cfg_x.py", code + "cfg.here = pathlib.Path(__file__).parent.parent / 'input'\n" + ROOT_IN_A_FUNCTION
+    )
     project.write("input/a.npy", "a")
     script = """
         import foldwise as fw
@@ -198,8 +206,12 @@ def test_what_a_config_imports_counts_by_value_unless_it_is_imported_for_its_eff
     folder.write("configs/pipelines.py", "def light(x): return x\n")
     folder.write("models/registered.py", "")
     folder.write("data/lazy.py", "")
+    folder.write("src/layers.py", "")
+    folder.write("src/features.py", "")
     code = """
         import pipelines, registered
+        from src import features, layers
+        cfg.features = features
         def late(x):
             import lazy
         cfg.train_aug, cfg.late = pipelines.light, late
@@ -210,7 +222,10 @@ def test_what_a_config_imports_counts_by_value_unless_it_is_imported_for_its_eff
     folder.edit("configs/pipelines.py", "return x", "return -x")
     folder.append("models/registered.py", "EDITED = True")
     folder.append("data/lazy.py", "EDITED = True")
-    assert changes(before, identity(folder, code)) == ["data/lazy.py", "models/registered.py", "train_aug"]
+    for name in ("layers", "features"):
+        folder.append(f"src/{name}.py", "EDITED = True")
+    changed = changes(before, identity(folder, code))
+    assert changed == ["data/lazy.py", "features", "models/registered.py", "src/layers.py", "train_aug"]
 
 
 def test_code_on_sys_path_counts_wherever_it_lies_unless_it_is_installed(folder, tmp_path_factory, monkeypatch):

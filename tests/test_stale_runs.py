@@ -24,6 +24,21 @@ def late():
     sys.path.insert(0, "src")
     return importlib.import_module("shi" + "fts")
 """
+IN_A_WORKER = """
+import importlib, sys
+sys.path.append("src")
+class CustomDataset(CustomDataset):
+    def __getitem__(self, index):
+        importlib.import_module("la" + "zy")
+        return super().__getitem__(index)
+"""
+WRITES_ITS_MEANS = """
+class CustomDataset(CustomDataset):
+    def __init__(self, df, cfg, aug=None, mode="train"):
+        super().__init__(df, cfg, aug, mode)
+        with open("images/means.txt", "w") as file:
+            file.write(str(cfg.fold))
+"""
 
 
 def stages(project):
@@ -159,6 +174,25 @@ def test_folds_of_other_data_are_not_pooled_and_added_files_part_none(project):
     assert len(json.loads(summary.read_text())["runs"]) == 2
     project.foldwise("cv", *TOY, "--folds", 1, "--data_folder", "noise/train")
     assert [run["fold"] for run in json.loads(summary.read_text())["runs"]] == [1]
+
+
+def test_a_module_that_only_workers_import_is_saved(project):
+    project.append("data/ds_toy.py", IN_A_WORKER)
+    project.write("src/lazy.py", "")
+    project.train(*TOY, "--num_workers", 1)
+    assert (project.run().file("source") / "src/lazy.py").exists()
+    project.write("src/lazy.py", "EDITED = True")
+    assert "the module lazy changed" in project.train(*TOY, "--num_workers", 1).stdout
+
+
+def test_what_a_dataset_writes_among_its_data_is_output(project):
+    project.append("configs/cfg_toy.py", "cfg.data_folder = 'images'")
+    project.append("data/ds_toy.py", WRITES_ITS_MEANS)
+    project.write("images/0.png", "")
+    project.write("images/means.txt", "")
+    cv = ["cv", *TOY, "--folds", "0,1", "--jobs", 1]
+    assert "from 2 run(s)" in project.foldwise(*cv).stdout
+    assert project.foldwise(*cv).stdout.count("has finished already") == 2
 
 
 PREPARE = """

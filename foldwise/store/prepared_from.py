@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from foldwise.store.identity.values import differences, holds_data
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.sources import Source, reached_from, read_source
 
+_COLUMN_OPTIONS = ("id_col", "target_cols", "group_col")
+
 
 class PreparedFrom:
     def __init__(self, cfg: Config, tables: list[Path]) -> None:
@@ -28,7 +30,7 @@ class PreparedFrom:
         if not self._file.exists():
             return {}
         record = read_stored(self._file)
-        now = own_values(self._cfg, NamedData(self._cfg), record["keys"].keys() & vars(self._cfg).keys())
+        now = self._values(NamedData(self._cfg), record["keys"].keys())
         if any(holds_data(value) and not holds_data(now.get(key)) for key, value in record["keys"].items()):
             return self._renamed(record["keys"], now)
         code = code_digests(self._cfg, self._code())
@@ -55,7 +57,7 @@ class PreparedFrom:
         started = self._started.stat().st_mtime_ns
         yield watched
         data = NamedData(cfg, keeps=lambda path: os.stat(path).st_mtime_ns <= started)
-        self._write(own_values(cfg, data, read & vars(cfg).keys()), code_digests(cfg, self._code()))
+        self._write(self._values(data, set(read)), code_digests(cfg, self._code()))
         vars(cfg).update(vars(watched))
 
     def adopt(self) -> None:
@@ -63,9 +65,13 @@ class PreparedFrom:
         if self._file.exists():
             return
         words = _words_in(self._code())
-        named = own_values(self._cfg, NamedData(self._cfg), words & vars(self._cfg).keys())
+        named = self._values(NamedData(self._cfg), words)
         with suppress(OSError):  # a folder that is only read
             self._write({key: value for key, value in named.items() if holds_data(value)}, code={})
+
+    def _values(self, data: NamedData, keys: Collection[str]) -> dict[str, Any]:
+        columns = {key: getattr(self._cfg, key) for key in _COLUMN_OPTIONS if key in keys}
+        return columns | own_values(self._cfg, data, [key for key in vars(self._cfg) if key in keys])
 
     def _code(self) -> set[Source]:
         return reached_from(self._cfg, [plugin_file(self._cfg, "prepare")])

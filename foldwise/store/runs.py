@@ -58,7 +58,7 @@ def runs_in(path: Path) -> list[StoredRun]:
 def _with_identities(runs: list[StoredRun]) -> list[StoredRun]:
     """Equal runs may have other fingerprints, since files may have been added to their data. The first names them."""
     formats = {run.manifest.identity_format for run in runs}
-    leaders: dict[str, Manifest] = {}
+    groups: dict[str, list[Manifest]] = {}
     identities = {}
     for run in sorted(runs, key=lambda run: run.manifest.started):
         manifest = run.manifest
@@ -66,14 +66,14 @@ def _with_identities(runs: list[StoredRun]) -> list[StoredRun]:
             manifest = format1.upgraded(run.folder, manifest)
         elif formats == {1}:
             manifest = format1.with_all_prediction_values(run.folder, manifest)
-        alike = [identity for identity, leader in leaders.items() if may_be_averaged(leader, manifest)]
+        alike = [name for name, group in groups.items() if all(may_be_averaged(each, manifest) for each in group)]
         if alike:
             identities[run] = alike[0]
-            continue
-        identities[run] = manifest.identity
-        if manifest.identity in leaders:  # format 1 took them for equal
+        elif manifest.identity in groups:  # format 1 took them for equal
             identities[run] = digest([manifest.identity, manifest.stamp])
-        leaders[identities[run]] = manifest
+        else:
+            identities[run] = manifest.identity
+        groups.setdefault(identities[run], []).append(manifest)
     return [replace(run, identity=identities[run]) for run in runs]
 
 

@@ -1,6 +1,7 @@
 """Which of the user's source files a run uses. Found by reading imports, so nothing gets run."""
 
 import ast
+import copy
 import functools
 import re
 import sys
@@ -15,6 +16,7 @@ from foldwise.config.plugins import KINDS, metric_file, module_file, plugin_file
 from foldwise.store.user_modules import is_in_competition, is_users_file, users_root_of
 
 _HAS_A_CFG = re.compile(r"from \S+ import .*\b\w*cfg\b|\w*cfg\b")
+_COMPUTES_A_NAME = re.compile(rb"import_module|__import__")
 _LONGEST_MODULE_NAME = 200
 
 
@@ -160,9 +162,13 @@ def _not_seen_in_values(cfg: Config) -> Iterator[Source]:
             continue
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         for node in _imports_in(tree):
-            if isinstance(node, ast.Import):
-                unused = [alias for alias in node.names if (alias.asname or alias.name).partition(".")[0] not in used]
-                yield from finder.imported_by(source, [ast.Import(unused)])
+            unused = copy.copy(node)
+            unused.names = [alias for alias in node.names if _bound_name(alias) not in {*used, "*"}]
+            yield from _without_configs(cfg, set(finder.imported_by(source, [unused])))
+
+
+def _bound_name(alias: ast.alias) -> str:
+    return (alias.asname or alias.name).partition(".")[0]
 
 
 def scoring_sources(cfg: Config) -> set[Source]:
@@ -187,7 +193,18 @@ def _named_sources(cfg: Config) -> set[Source]:
 def imported_otherwise(cfg: Config) -> set[Source]:
     """The code of the user's that train.py has imported, though no import statement names it."""
     named = _named_sources(cfg)
-    return _without_configs(cfg, reached_from(cfg, _imported_so_far(cfg, named)) - named)
+    imported = [*_imported_so_far(cfg, named), *_importable_in_workers(cfg)]
+    return _without_configs(cfg, reached_from(cfg, imported) - named)
+
+
+def _importable_in_workers(cfg: Config) -> list[Source]:
+    """What a loader's worker imports by a computed name cannot be seen from here, so all that it could is taken."""
+    dataset_code = reached_from(cfg, [plugin_file(cfg, "dataset")])
+    if not cfg.num_workers or not any(_COMPUTES_A_NAME.search(source.file.read_bytes()) for source in dataset_code):
+        return []
+    roots = {Path(entry).resolve() for entry in sys.path} - {Path.cwd(), *search_path(cfg.project_dir)}
+    modules = [Source(file, root) for root in roots for file in root.glob("*.py") if is_users_file(str(file))]
+    return [source for source in modules if source.root and _was_put_on_sys_path(cfg, source.module, source.root)]
 
 
 def _imported_so_far(cfg: Config, named: set[Source]) -> list[Source]:

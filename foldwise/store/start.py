@@ -9,6 +9,7 @@ from typing import Any
 
 from foldwise.config.options import Config
 from foldwise.core.console import notify, say, warn
+from foldwise.core.errors import first_few
 from foldwise.core.files import digest, write_json
 from foldwise.core.secrets import masked
 from foldwise.store.describe import describe, describe_config
@@ -24,7 +25,8 @@ from foldwise.store.replaced import (
     remove,
 )
 from foldwise.store.run_folder import RunFolder
-from foldwise.store.source_copies import copy_sources
+from foldwise.store.source_copies import add_sources, copy_sources
+from foldwise.store.sources import all_sources
 from foldwise.store.versions import imported_versions
 
 
@@ -80,8 +82,23 @@ def store_in_todays_terms(wanted: Wanted, current: Found) -> Manifest:
     assert manifest and stored
     if stored.identity_format < manifest.identity_format:
         manifest = replace(manifest, parts=wanted.fingerprint, predicted_with=prediction_values(wanted.fingerprint))
+        if wanted.cfg:
+            _save_code_on_sys_path(wanted.cfg, current.folder, manifest)
         current.folder.write_manifest(manifest)
     return manifest
+
+
+def _save_code_on_sys_path(cfg: Config, folder: RunFolder, manifest: Manifest) -> None:
+    """Format 1 saved none, so today's has to stand for it."""
+    unsaved = {source for source in all_sources(cfg) if source.root}
+    if folder.source.is_dir():
+        add_sources(cfg, folder.source, unsaved)
+    newer = sorted(str(source.file) for source in unsaved if source.file.stat().st_mtime > manifest.started)
+    if newer:
+        warn(
+            f"0.1.0 did not save {first_few(newer)} with {folder.path}, and it is newer than that run. "
+            "If it was edited, give --resume never."
+        )
 
 
 def write_settings(cfg: Config, folder: RunFolder, manifest: Manifest) -> Manifest:

@@ -20,6 +20,7 @@ from foldwise.predictions.judge import Judge
 from foldwise.predictions.scoring import finite_or_none
 from foldwise.predictions.submission import submission_of_average
 from foldwise.predictions.table import Predictions
+from foldwise.store.identity.changes import unlike_in
 from foldwise.store.run_folder import REPLACED
 from foldwise.store.runs import StoredRun
 from foldwise.store.summary import SUMMARY, MadeFrom, MissingRun, Summary, read_summary
@@ -91,7 +92,11 @@ def _follow_the_command(experiment: Experiment, project: ProjectSpec, wanted: Se
 def _warn_of_what_is_left_out(experiment: Experiment) -> None:
     others = [run for run in experiment.left_out if run.result and run.identity != experiment.identity]
     if others:
-        warn(f"Left out, since their settings, code or data differ: {first_few(run.name for run in others)}.")
+        message = f"Left out, since their settings, code or data differ: {first_few(run.name for run in others)}."
+        ours, theirs = experiment.runs[0].manifest, others[0].manifest
+        if ours.identity_format == theirs.identity_format and unlike_in(theirs, ours):
+            message += f" Since {others[0].name}: {first_few(unlike_in(theirs, ours).values())}."
+        warn(message)
     if not experiment.has_oof:
         warn(
             "No OOF is written, and the score is the mean of the runs' scores. "

@@ -27,6 +27,7 @@ from foldwise.engine.process.lifecycle import process
 from foldwise.predictions.splits import Tables
 from foldwise.store import log_keys
 from foldwise.store.identity.imports import note_imports
+from foldwise.store.identity.values import without_files_written_since
 from foldwise.store.log import RunLog
 from foldwise.store.plan import Action, no_weights
 from foldwise.store.records import Result, TrainingSummary
@@ -121,7 +122,8 @@ class ActiveRun:
         if self._cfg.rank == 0:
             self._weights = weights
             context.before_evaluation = weights.note_evaluation
-            self._note_imports()  # the dataset and the model are built by now
+            self._disown_written_files()
+            self._note_imports()
         return weights
 
     def mark_trained(self, summary: Mapping[str, Any]) -> None:
@@ -138,6 +140,8 @@ class ActiveRun:
     def load_final_weights(self, net: nn.Module) -> bool:
         """Give the model the weights that are shipped. False if it has them, and they were the last to be evaluated."""
         path = self.plan.weights
+        if self._cfg.rank == 0 and not self.needs_training:
+            self._disown_written_files()
         if self.needs_training:
             self._update_last_checkpoint()
         if self.needs_training and self._cfg.final_weights == "best":
@@ -237,6 +241,13 @@ class ActiveRun:
         if match:
             return match[1]
         return self._cfg.final_weights
+
+    def _disown_written_files(self) -> None:
+        """Once the datasets and the model are built. What they wrote among the data, a fold's means say, is output."""
+        manifest = self.manifest
+        weights = without_files_written_since(manifest.parts.weights, manifest.placed)
+        predicted_with = without_files_written_since(manifest.predicted_with, manifest.placed)
+        self._update_manifest(parts=replace(manifest.parts, weights=weights), predicted_with=predicted_with)
 
     def _note_imports(self) -> None:
         manifest = note_imports(self._cfg, self.manifest, self.folder.source)

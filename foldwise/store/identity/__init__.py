@@ -49,16 +49,16 @@ def settings_of(cfg: Config) -> dict[str, dict[str, Any]]:
     An option at its default is left out, so that an option added later changes no stored fingerprint.
     """
     parts: dict[str, dict[str, Any]] = {"weights": {}, "score": {}, "outputs": {}}
+    data = NamedData(cfg)
     for key, declared in OPTIONS.items():
         if declared.affects == "execution" or key in FILE_OPTIONS:
             continue
-        value = value_of(cfg, key)
+        value = value_of(cfg, key, data)
         if key == "mixed_precision":
             value = cfg.amp_wanted
         if value != describe(declared.default):
             parts[declared.affects][key] = value
 
-    data = NamedData(cfg)
     for key, value in own_values(cfg, data).items():
         is_test_data = names_test_data(key) or (says_test(key) and holds_data(value))
         if is_test_data or key in as_list(cfg.predict_keys):
@@ -76,21 +76,25 @@ def own_values(cfg: Config, data: NamedData, keys: Iterable[str] | None = None) 
     for key in vars(cfg) if keys is None else keys:
         if key in OPTIONS or key in RUN_VALUES:
             continue
-        value = value_of(cfg, key)
+        value = value_of(cfg, key, data)
         is_a_secret_set_or_not = not value and is_secret_name(key)
         if not is_a_secret_set_or_not:
-            values[key] = data.with_samples(key, value)
+            values[key] = value
     return values
 
 
-def value_of(cfg: Config, key: str) -> Any:
-    """Its state. If that cannot all be read, the code that builds it too."""
+def value_of(cfg: Config, key: str, data: NamedData) -> Any:
+    """Its state, with samples of the data that it names. If the state cannot all be read, the code that builds it."""
     reader = StateReader(cfg)
     state = blanked(without_remembered(reader.state(getattr(cfg, key))), key)
-    if reader.is_whole:
-        return state
-    configs = [source.file for source in sources.config_sources(cfg)]
-    return HASHED + digest([state, building_code(key, configs)])
+    if key not in OPTIONS:
+        state = data.with_samples(key, state)
+    beside = data.samples_in_objects(key, reader.paths)
+    if not reader.is_whole:
+        beside.append(HASHED + building_code(key, [source.file for source in sources.config_sources(cfg)]))
+    if beside:
+        return [state, *beside]
+    return state
 
 
 def code_digests(cfg: Config, code: Iterable[Source]) -> dict[str, str]:

@@ -39,11 +39,15 @@ def is_about_the_metric(key: str) -> bool:
 
 
 def may_be_averaged(one: Manifest, other: Manifest) -> bool:
-    """Whether they were trained alike, and predicted alike."""
+    return not unlike_in(one, other)
+
+
+def unlike_in(one: Manifest, other: Manifest) -> dict[str, str]:
+    """What differs in how they were trained, and in how they predicted."""
     with_score = bool(one.parts.weights.get("early_stopping")) or one.parts.outputs.get("final_weights") == "best"
-    if changes_to_weights(one.parts, other.parts, with_score):
-        return False
-    return not any(map(_shapes_predictions, differences(one.predicted_with, other.predicted_with)))
+    predicted = differences(one.predicted_with, other.predicted_with)
+    shaping = {key: words for key, words in predicted.items() if _shapes_predictions(key)}
+    return shaping | changes_to_weights(one.parts, other.parts, with_score)
 
 
 def averaging_checksum(fingerprint: str, predicted_with: dict[str, Any]) -> str:

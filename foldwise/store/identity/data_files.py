@@ -14,7 +14,7 @@ _MOST_FOLDERS_LISTED = 20_000
 _NO_DATA_SUFFIXES = (".py", ".pyc", ".ipynb", ".log", ".lock", ".md", ".tmp")
 _NO_DATA_FOLDERS = (REPLACED, "wandb", "mlruns", "foldwise")
 # A folder with one of these is a result, or an environment.
-_NO_DATA_MARKS = frozenset(["cv.json", "blend.json", "bundle.json", "sweep.json", "pyvenv.cfg"])
+_NO_DATA_MARKS = frozenset(["cv.json", "blend.json", "bundle.json", "sweep.json", "pseudo.json", "pyvenv.cfg"])
 _CACHE_WORDS = frozenset(["cache", "caches", "pycache", "tmp"])
 
 
@@ -24,8 +24,11 @@ def words_in(name: str) -> set[str]:
 
 
 def is_pattern(text: str) -> bool:
-    """Such as shards/train-*.tar, or WebDataset's shards/train-{000..009}.tar."""
-    return "/" in text and bool(re.search(r"[*?]|\{\d+\.\.\d+\}", text)) and not os.path.exists(text)
+    """Such as shards/train-*.tar, or WebDataset's shards/train-{000..009}.tar. One that starts in no folder is not."""
+    match = re.search(r"[*?]|\{\d+\.\.\d+\}", text)
+    if match is None or os.path.exists(text):
+        return False
+    return os.path.dirname(text[: match.start()]).strip("./") != ""
 
 
 def files_of(text: str, outputs: set[str]) -> dict[str, str]:

@@ -8,9 +8,11 @@ beside 100,000 images is never missed.
 import hashlib
 import heapq
 import os
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from foldwise.core.files import digest
@@ -34,11 +36,11 @@ class Kind:
     limit: str  # the highest rank that was sampled
     files: dict[str, list[str]]  # by relative name: the checksum of a few blocks, and perhaps one of many more
 
-    def contradicts(self, other: "Kind") -> bool:
-        for name in self.files.keys() & other.files.keys():
+    def changed_file(self, other: "Kind") -> str | None:
+        for name in sorted(self.files.keys() & other.files.keys()):
             if any(ours != theirs for ours, theirs in zip(self.files[name], other.files[name], strict=False)):
-                return True
-        return False
+                return name
+        return None
 
     def lacking_in(self, other: "Kind") -> int:
         """Counts the sampled files that the other's sample would hold, if it had them."""
@@ -74,7 +76,8 @@ class DataSample:
         for ours, theirs in pairs:
             fewer, more = sorted([ours.count, theirs.count])
             is_a_part = self.place != other.place and more > fewer * _MOST_GROWTH_IN_A_MOVE
-            if is_a_part or ours.contradicts(theirs) or (self.is_listing and ours.names != theirs.names):
+            has_other_shards = self.is_listing and ours.names != theirs.names
+            if is_a_part or has_other_shards or ours.changed_file(theirs) is not None:
                 return False
 
         shared = sum(len(ours.files.keys() & theirs.files.keys()) for ours, theirs in pairs)
@@ -86,8 +89,27 @@ class DataSample:
         stayed = sum(min(ours.count, theirs.count) for ours, theirs in pairs)
         return min(self._count_outside(shared_kinds), other._count_outside(shared_kinds)) <= stayed
 
+    def changed_file(self, other: "DataSample") -> str | None:
+        """The name of one, for a message."""
+        names = [kind.changed_file(other.kinds[name]) for name, kind in self.kinds.items() if name in other.kinds]
+        return next(filter(None, names), None)
+
+    def without_files_written_since(self, moment: float) -> "DataSample":
+        kinds = {}
+        for kind_name, kind in self.kinds.items():
+            files = {name: sums for name, sums in kind.files.items() if not _is_newer(Path(self.place, name), moment)}
+            kinds[kind_name] = replace(kind, files=files)
+        return replace(self, kinds=kinds)
+
     def _count_outside(self, kinds: Collection[str]) -> int:
         return sum(kind.count for name, kind in self.kinds.items() if name not in kinds)
+
+
+def _is_newer(file: Path, moment: float) -> bool:
+    try:
+        return moment <= file.stat().st_mtime <= time.time()
+    except OSError:
+        return False
 
 
 def rank(name: str) -> str:

@@ -26,7 +26,7 @@ from foldwise.store.identity.changes import prediction_values
 from foldwise.store.identity.code import source_meaning
 from foldwise.store.identity.named_data import FILE_OPTIONS
 from foldwise.store.identity.released_scripts import MEANINGS
-from foldwise.store.identity.values import HASHED, TEST_DATA, last_name
+from foldwise.store.identity.values import HASHED, TEST_DATA, last_name_of_path
 from foldwise.store.records import Fingerprint, Manifest
 from foldwise.store.run_folder import REPLACED, RunFolder
 from foldwise.store.secrets import blank_secrets
@@ -187,8 +187,8 @@ def _as_stored(key: str, described: Any) -> Any:
     """Of an own key's absolute paths, format 1 kept the last names."""
     if key not in OPTIONS and isinstance(described, list):
         return [_as_stored(key, item) for item in described]
-    if key not in OPTIONS and isinstance(described, str):
-        return last_name(described)
+    if key not in OPTIONS and isinstance(described, str) and os.path.isabs(described):
+        return last_name_of_path(described)
     return described
 
 

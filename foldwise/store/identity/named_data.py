@@ -11,14 +11,17 @@ from typing import Any
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
+from foldwise.core.files import digest
 from foldwise.core.tables import read_table
+from foldwise.predictions.splits import IS_PSEUDO
 from foldwise.store.identity.data_files import files_of, is_pattern, words_in
 from foldwise.store.identity.data_sample import DataSample, sample_kinds
-from foldwise.store.identity.values import DATA, last_name
+from foldwise.store.identity.values import DATA, HASHED, last_name
 
 FILE_OPTIONS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights")
 _PLACE_WORDS = frozenset(["folder", "dir", "directory", "path", "paths", "root", "file", "files", "shards"])
 _OUTPUT_WORDS = frozenset(["cache", "tmp", "temp", "scratch", "out", "output", "logs", "save"])
+_TRAINING_WORDS = frozenset(["pseudo", "label", "labels", "pl", "teacher", "distill", "ssl", "unlabeled", "unlabelled"])
 _TEST_WORDS = frozenset(["test", "tests", "testing", "testset", "submission"])
 _LONGEST_LIST_SAMPLED_BY_ITEM = 8
 _LONGEST_PATH = 1000
@@ -33,7 +36,15 @@ def says_test(name: str) -> bool:
     lower = name.lower()
     if "train" in lower or ("test" not in lower and "submission" not in lower):  # quick, for 100,000 files
         return False
-    return bool(words_in(name) & _TEST_WORDS)
+    words = words_in(name)
+    return bool(words & _TEST_WORDS) and not words & _TRAINING_WORDS  # the test set's pseudo-labels are trained on
+
+
+def _names_an_output(key: str) -> bool:
+    words = words_in(key)
+    if not words & _OUTPUT_WORDS or words & {"hold", "held", "left"}:
+        return False
+    return "cache" in words or len(words) == 1 or bool(words & _PLACE_WORDS)
 
 
 class NamedData:
@@ -55,15 +66,29 @@ class NamedData:
         if isinstance(value, list):
             return self._list(key, value)
         if isinstance(value, str):
-            return self._text(key, value)
+            return self._text(key, value, self._name(value))
         if value is None and key in ("data_folder", "test_data_folder"):
             return self._default_folder(key)
         return value
 
-    def _text(self, key: str, text: str) -> Any:
-        name = last_name(text)
+    def samples_in_objects(self, key: str, paths: list[str]) -> list[Any]:
+        """What an object holds may be private, so a checksum stands for each name."""
+        return [self._text(key, path, HASHED + digest(self._name(path))) for path in paths]
+
+    def _name(self, text: str) -> str:
+        """A job runs in a copy of the competition folder, which has another name."""
+        if os.path.isabs(text) and self._is_the_competition(text):
+            return "."
+        return last_name(text)
+
+    def _is_the_competition(self, path: str) -> bool:
+        return Path(os.path.abspath(path)) in (self._cfg.project_dir, Path.cwd())
+
+    def _text(self, key: str, text: str, name: str) -> Any:
         if not self._may_name_data(key, text):
             return name
+        if self._is_the_competition(text):  # it holds notes and submissions too
+            return self._files_of_tables(key, name, ".", [*as_list(self._cfg.train_df)[:1], self._cfg.test_df])
         files = files_of(text, self._outputs)
         if "" in files and not self._is_test_table(text):
             return self._sampled(key, name, text, files, is_listing=False)
@@ -77,7 +102,9 @@ class NamedData:
         names = [last_name(item) for item in items]
         if not self._may_name_data(key, items[0]) or not os.path.isfile(items[0]):
             return names
-        by_place = {f"{number}": item for number, item in enumerate(items)}
+        paths = [os.path.abspath(item) for item in items]
+        top = os.path.commonpath([os.path.dirname(path) for path in paths])
+        by_place = {f"{number} {path.removeprefix(top)}": path for number, path in enumerate(paths)}
         return self._sampled(key, names, "", by_place, is_listing=True)
 
     def _default_folder(self, key: str) -> Any:
@@ -86,16 +113,22 @@ class NamedData:
         tables = as_list(cfg.test_df if key == "test_data_folder" else cfg.train_df)
         if getattr(cfg, "data_folder", None) or not tables:
             return None
-        folder = os.path.dirname(tables[0]) or "."
+        return self._files_of_tables(key, None, os.path.dirname(tables[0]) or ".", tables[:1])
+
+    def _files_of_tables(self, key: str, name: str | None, folder: str, tables: list[Any]) -> Any:
+        """Of a folder's files, only those that these tables name. All, if one is too large to search."""
         files = self._without_tables(files_of(folder, self._outputs))
-        cells = self._cells(tables[0]) if files else None
-        if cells is not None:
-            files = {name: path for name, path in files.items() if _is_named_in(cells, name)}
-        return self._sampled(key, None, folder, files, is_listing=False)
+        if not files:
+            return name
+        cells = [self._cells(table) for table in tables if table]
+        if None not in cells:
+            named = frozenset[str]().union(*filter(None, cells))
+            files = {file: path for file, path in files.items() if _is_named_in(named, file)}
+        return self._sampled(key, name, folder, files, is_listing=False)
 
     def _may_name_data(self, key: str, text: str) -> bool:
         words = words_in(key)
-        if not text.strip("/") or len(text) > _LONGEST_PATH or "\0" in text or words & _OUTPUT_WORDS:
+        if not text.strip("/") or len(text) > _LONGEST_PATH or "\0" in text or _names_an_output(key):
             return False
         if not text.strip("./~") and not words & _PLACE_WORDS:  # a separator, say
             return False
@@ -140,8 +173,11 @@ class NamedData:
 
         found = []
         for name in files:
-            if says_test(name):  # train/1.png and test/1.png may share their id, so only the whole path counts
+            if says_test(posixpath.dirname(name)) and IS_PSEUDO not in in_train:
+                # train/1.png and test/1.png may share their id, so only the whole path counts.
                 is_test = name not in in_train and posixpath.splitext(name)[0] not in in_train
+            elif says_test(name):
+                is_test = not _is_named_in(in_train, name)
             else:
                 is_test = bool(in_test) and _is_named_in(in_test, name) and not _is_named_in(in_train, name)
             if is_test:
@@ -173,6 +209,8 @@ def _read_cells(table: str, encoding: str | None, version: tuple[int, ...]) -> f
     """Of the columns that could name files: each tells many rows apart. `version` is for the cache."""
     cells: set[str] = set()
     rows = read_table(table, as_text=True, encoding=encoding)
+    if IS_PSEUDO in rows:  # it tells that test rows are among these
+        cells.add(IS_PSEUDO)
     for name, column in rows.items():
         values = column.dropna().unique()
         if name != "fold" and len(values) * 100 >= len(rows):

@@ -6,9 +6,11 @@ import functools
 import math
 import os
 import random
+import re
 import sys
 from collections import OrderedDict
 from collections.abc import Mapping
+from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -18,11 +20,15 @@ import pandas as pd
 from foldwise.config.options import OPTIONS, RUN_VALUES, Config
 from foldwise.core.files import digest
 from foldwise.core.secrets import blanked, is_secret_name
-from foldwise.store.identity.code import function_meaning
+from foldwise.store.identity.code import file_meaning, function_meaning
 from foldwise.store.identity.values import HASHED, last_name
+from foldwise.store.sources import reached_from
 from foldwise.store.user_modules import is_users_file
 
 _LONGEST_ARRAY_SPELLED_OUT = 1000
+_PATH = re.compile(r"[\w.~-]*/[^\n:]{0,500}")
+_MOST_PATHS = 8
+_LOWEST_ADDRESS = 1 << 32
 _MOST_OBJECTS = 200_000  # a client or a session may lead to half of the process
 
 
@@ -36,15 +42,14 @@ class StateReader:
             self._configs.append(type(written))
         self.is_whole = True  # False once something had no state to read, or one that is drawn anew in each process
         self._read: dict[int, tuple[Any, Any]] = {}  # with the object itself, so that no other takes its id
-        self._depth_in_objects = 0
+        self._cfg = cfg
+        self.paths: list[str] = []  # the first that objects hold. They are left out of those objects' checksums
 
     def state(self, value: Any) -> Any:
-        if value is None or type(value) in (bool, int):
+        if value is None or type(value) in (bool, int, str):
             return value
         if type(value) is float:
             return value if math.isfinite(value) else str(value)
-        if type(value) is str:
-            return last_name(value) if self._depth_in_objects else value
         if id(value) not in self._read:
             self._read[id(value)] = value, "itself"
             self._read[id(value)] = value, self._state_or_type(value)
@@ -71,7 +76,7 @@ class StateReader:
         if type(value) in (list, tuple):
             return [self.state(item) for item in value]
         if type(value) in (set, frozenset):
-            return sorted((self.state(item) for item in value), key=repr)
+            return sorted((self.state(item) for item in sorted(value, key=_order_in_a_set)), key=repr)
         if isinstance(value, dict) and not isinstance(value, OrderedDict) and not _is_users_class(type(value)):
             return self._mapping(value)
         if type(value) is SimpleNamespace:
@@ -81,12 +86,20 @@ class StateReader:
         if isinstance(value, np.ndarray) or _is_torch(value, "Tensor"):
             return self._array(value)
 
-        self._depth_in_objects += 1
-        try:
-            state = self._object(value)
-        finally:
-            self._depth_in_objects -= 1
-        return f"{HASHED}{digest(blanked(state))}"
+        return f"{HASHED}{digest(self._without_paths(blanked(self._object(value))))}"
+
+    def _without_paths(self, state: Any) -> Any:
+        if isinstance(state, dict):
+            return {key: self._without_paths(state[key]) for key in sorted(state)}
+        if isinstance(state, list):
+            return [self._without_paths(item) for item in state]
+        if not isinstance(state, str) or not _PATH.fullmatch(state):
+            return state
+        if state not in self.paths and len(self.paths) < _MOST_PATHS:
+            self.paths.append(state)
+        if state in self.paths:
+            return f"path {self.paths.index(state)}"
+        return last_name(state)
 
     def _is_the_config(self, value: Any) -> bool:
         return any(value is config for config in self._configs)
@@ -118,7 +131,9 @@ class StateReader:
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, ModuleType):
-            return value.__name__
+            return self._module(value)
+        if value is os.environ:
+            return "the environment"
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, MethodType):
@@ -145,6 +160,12 @@ class StateReader:
             self.is_whole = False
             return _library_name(type(value))
         return [self.state(type(value)), self._instance(value)]
+
+    def _module(self, module: ModuleType) -> Any:
+        file = vars(module).get("__file__")
+        if not is_users_file(file):
+            return module.__name__
+        return sorted({file_meaning(source.file) for source in reached_from(self._cfg, [Path(str(file))])})
 
     def _owner(self, owner: Any) -> Any:
         """Of a built-in method, such as a dict's `get`."""
@@ -184,7 +205,8 @@ class StateReader:
             name = self._key(name)
             if _is_generator(item) and (is_a_librarys or is_reseeded):
                 continue
-            if is_a_librarys and name.endswith("_version"):
+            is_an_address = name.endswith("_id") and type(item) is int and item > _LOWEST_ADDRESS
+            if is_a_librarys and (name.endswith("_version") or is_an_address):
                 continue
             state[name] = self.state(item)
             # Libraries add such attributes from version to version. A secret's name is blank in saved source.
@@ -276,9 +298,15 @@ def _is_users_class(kind: type) -> bool:
 
 
 def _library_name(code: Any) -> str:
-    """Without the modules in between, among which libraries move things."""
-    package = (getattr(code, "__module__", None) or "").partition(".")[0]
-    return f"{package}.{code.__qualname__}"
+    """Without the modules in between, among which libraries move things. A version's, such as v2, stays."""
+    package, *modules = (getattr(code, "__module__", None) or "").split(".")
+    versions = [name for name in modules if re.fullmatch(r"v\d+", name)]
+    return ".".join([package, *versions, code.__qualname__])
+
+
+def _order_in_a_set(item: Any) -> str:
+    """So that paths are met in the same order in each process."""
+    return str(item) if isinstance(item, str | os.PathLike) else ""
 
 
 def _content_of(cell: Any) -> Any:

@@ -20,9 +20,13 @@ _LONGEST_CHANGE_SHOWN = 80
 
 def last_name(text: str) -> str:
     """An absolute path counts by its last name, so that a run can move to another machine. A number is no name."""
-    if not os.path.isabs(text) or "\n" in text:
+    if not os.path.isabs(text) or re.match(r"/[^/]*\s", text):  # a prompt may start with a slash too
         return text
-    parts = PurePath(text).parts
+    return last_name_of_path(text)
+
+
+def last_name_of_path(path: str) -> str:
+    parts = PurePath(path).parts
     names = [place for place, part in enumerate(parts) if not re.fullmatch(r"v?[\d.]+", part)]
     return "/".join(parts[max(names, default=0) :])
 
@@ -45,6 +49,16 @@ def without_places(value: Any) -> Any:
         return {key: without_places(item) for key, item in value.items()}
     if isinstance(value, list):
         return [without_places(item) for item in value]
+    return value
+
+
+def without_files_written_since(value: Any, moment: float) -> Any:
+    if is_data(value):
+        return {DATA: DataSample.from_json(value[DATA]).without_files_written_since(moment).to_json()}
+    if isinstance(value, dict):
+        return {key: without_files_written_since(item, moment) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_files_written_since(item, moment) for item in value]
     return value
 
 
@@ -91,7 +105,10 @@ def _change_in_words(key: str, before: Any, after: Any) -> str:
         return f"the module {key.removeprefix(IMPORT)} changed"
     if key.startswith(TEST_DATA):
         return f"the {key} changed"
-    if holds_data(before) and holds_data(after):
+    if is_data(before) and is_data(after):
+        file = DataSample.from_json(before[DATA]).changed_file(DataSample.from_json(after[DATA]))
+        if file:
+            return f"the data in {key} changed ({file})"
         return f"the data in {key} changed"
     change = f"{_name_of(before)!r} -> {_name_of(after)!r}"
     if f"'{HASHED}" in change or len(change) > _LONGEST_CHANGE_SHOWN:

@@ -38,6 +38,8 @@ def require_as_scored(experiment: Experiment) -> Experiment:
     others = [run.name for run in experiment.left_out if run.result and run.identity != experiment.identity]
     if others:
         warn(f"Left out, since their settings, code or data differ: {first_few(others)}.")
+    if any(map(_lacks_its_code_on_sys_path, experiment.runs)):
+        warn(f"0.1.0 did not save the code that {experiment.path} imports through sys.path, so today's is used.")
     return experiment
 
 
@@ -86,6 +88,12 @@ def warn_of_overrides(experiments: Iterable[Experiment], overrides: Mapping[str,
                 changes.append(f"{key} is {masked(value, key)!r}, and was {masked(scored[key], key)!r}")
     if changes:
         warn(f"This is not what was scored: {'; '.join(dict.fromkeys(changes))}.")
+
+
+def _lacks_its_code_on_sys_path(run: StoredRun) -> bool:
+    if run.manifest.identity_format > 1:
+        return False
+    return any(b"sys.path" in file.read_bytes() for file in run.folder.source.rglob("*.py"))
 
 
 def _refuse_lost_folds(experiment: Experiment) -> None:
