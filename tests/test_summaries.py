@@ -227,6 +227,7 @@ def test_a_leak_shows_wherever_its_score_does(train, capsys):
 
     assert main(["blend", "output/clean", "output/leaky", "-o", "output/mix"]) == 0
     assert LEAK in capsys.readouterr().out and json.loads(Path("output/mix/blend.json").read_text())["leak"] == LEAK
+    assert blend(["output/clean"], "outside", "mean", outside=["output/leaky/oof.csv"]).leak == LEAK
     assert main(["compare", "-o", "ranking.csv"]) == 0
     told = capsys.readouterr().out
     assert f"leaky has a leak: {LEAK}" in told and f"output/mix has a leak: {LEAK}" in told

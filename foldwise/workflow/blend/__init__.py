@@ -20,6 +20,7 @@ from foldwise.predictions.submission import submission_of_average
 from foldwise.predictions.table import Predictions
 from foldwise.predictions.truth import Truth
 from foldwise.store.source_copies import copy_sources
+from foldwise.store.summary import read_summary
 from foldwise.workflow.blend.climbing import weighted_sum
 from foldwise.workflow.blend.columns import Origins, member_values
 from foldwise.workflow.blend.fitting import Fitter
@@ -192,7 +193,11 @@ def _member_record(member: Member, score: float | None, origins: Origins, out: P
     test = None
     if member.test:
         test = relative_to_blend(member.test, out)
-    return MemberRecord(score, origins, oof=relative_to_blend(member.oof, out), test=test)
+    leak = None
+    summary = read_summary(member.oof.parent)
+    if summary and member.oof.name == OOF:  # an experiment's, given as a file
+        leak = summary.leak
+    return MemberRecord(score, origins, oof=relative_to_blend(member.oof, out), test=test, leak=leak)
 
 
 def _read_tests(record: Blend, members: list[Member], cfg: Config) -> dict[str, Predictions]:
