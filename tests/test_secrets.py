@@ -16,6 +16,7 @@ cfg.db_password = "HUSH"
 cfg.services = {"mail": {"api_key": "HUSHFOUR"}, "db": "postgresql://me:HUSHFIVE@db/x"}
 # cfg.hf_token = "hf_HUSHOLD"
 cfg.pad_token, cfg.sort_key = "padding", "length"
+cfg.response_token, cfg.wandb_key = "###Response:", None
 """
 
 
@@ -47,6 +48,9 @@ def test_secrets_in_the_config_and_in_flags_stay_secret(project):
 
     saved = project.run().file("config", ".json").read_text() + outcome.stdout
     assert saved.count("padding") >= 2 and saved.count("'length'") >= 1
+    assert "###Response:" in (project.run().file("source") / "configs/cfg_toy.py").read_text()
+    told = outcome.stdout.split("are taken to hold one: ")[1].split(". Rename")[0]
+    assert sorted(told.split(", ")) == ["db_password", "hf_token", "services"]
     assert "has finished already" in project.train("-C", "cfg_toy", "--hf_token", "another").stdout
     from_the_copy = project.spawn(project.run().file("source") / "train.py", "-C", "cfg_toy", "--name", "copy")
     from_the_copy.wait()
@@ -79,7 +83,8 @@ TYPED = """
 import wandb
 from huggingface_hub import login
 
-wandb.login(key="@HEX@")
+cfg.wb = "@HEX@"
+wandb.login(key=cfg.wb)
 login("@HF@")  # the old one: @GH@
 os.environ["KAGGLE_KEY"] = "@WORD@"
 os.system(f"echo {cfg.model} --token @SHORT@ >> commands")
@@ -116,6 +121,7 @@ def test_typed_secrets_reach_no_file_and_change_no_run_and_the_bundle_predicts_w
 
     outcomes = [project.foldwise("cv", "-C", "cfg_toy", "--folds", 0, *flag)]
     outcomes.append(project.foldwise("sweep", "-C", "cfg_toy", "--trials", 1, *flag))
+    assert "are taken to hold one: " in outcomes[0].text
     commands = (project / "commands").read_text()
     outcomes.append(project.foldwise("blend", "output/cfg_toy", "-o", "output/blend", env={"OFFLINE": 1}))
     outcomes.append(project.foldwise("bundle", "output/blend", "-o", "output/pack", "--no_trial", env={"OFFLINE": 1}))

@@ -13,7 +13,8 @@ from unittest.mock import Mock, call
 
 import pytest
 
-from foldwise.core.secrets import blanked, masked, remember, scrub, without_remembered
+from foldwise.core.secret_literals import remember_secrets_in
+from foldwise.core.secrets import blanked, holds_a_secret, masked, remember, scrub, without_remembered
 from foldwise.store.secrets import blank_secrets, scrub_source
 
 LETTERS = string.ascii_letters
@@ -76,7 +77,17 @@ IN_VALUES = [
     'cfg.WandbKey2 = "@WORD@"',
     'cfg.aws_secret_access_key = "@B64@"',
     'cfg.someservice_key = "@HEX@"',
-    'cfg.token = "@SHORT@"',
+    'cfg.token = "@HEX@"',
+    'cfg.bot_token, cfg.account_key, cfg.hf = "@BOT@", "@B64@", "@HEX@"',
+    'cfg.db_password = "summer/rain-@WORD@"',
+    'cfg.url = "postgresql://me:summer/@WORD@@db/x"',
+    'cfg.keys, cfg.tokens = ["@HEX@", "@PEM@"], ["@B64@"]',
+    'cfg.api_keys = []; cfg.api_keys += ["@HEX@"]; cfg.api_keys.append("@SHORT@")',
+    'cfg.command = ["wandb", "login", "--relogin", "@HEX@"]',
+    'cfg.command = "aws configure set aws_secret_access_key @B64@"',
+    'cfg.command = ["aws", "configure", "set", "aws_secret_access_key", "@B64@"]',
+    'cfg.yaml = "user: me\\npassword: @SHORT@\\n"',
+    'cfg.llm = {"credentials": "@HEX@"}',
     "cfg.db_password = @PIN@",
     'cfg.hf_token = os.environ.get("NO_SUCH_VARIABLE", "@WORD@")',
     'cfg.hf_token = os.getenv("NO_SUCH_VARIABLE") or "@WORD@".strip()',
@@ -122,6 +133,17 @@ IN_CODE = [
     '# cfg.secrets = {"hf": "@WORD@"}',
     '# wandb.login(key="@HEX@")',
     "# password: @SHORT@",
+    "# the password is @SHORT@ for now",
+    "# my kaggle api @HEX@",
+    '"""my wandb key @HEX@"""',
+    'cfg.wb = "@HEX@"\nwandb.login(key=cfg.wb)',
+    'cfg = Config(wb="@HEX@")\nwandb.login(key=cfg.wb)',
+    'class CFG:\n    wb = "@HEX@"\nwandb.login(key=CFG.wb)',
+    'WB = "@HEX@"\nos.system(f"wandb login {WB}")',
+    'cfg.wb = "@HEX@"\nos.system("wandb login " + cfg.wb)',
+    'cfg.wb = "@HEX@"\nsubprocess.run([sys.executable, "-m", "wandb", "login", cfg.wb])',
+    'T = "@HEX@"\nurl = f"https://{T}@example.org/a"',
+    'connect(credentials=("me", "@WORD@"))',
 ]
 
 
@@ -164,7 +186,7 @@ def test_which_names_are_secrets():
     secret = ["s3_access_key", "hf_token", "db_password", "neptune_api_token", "WANDB_API_KEY", "clientSecret"]
     plain = ["pad_token", "sort_key", "eos_token", "tokenizer", "max_tokens", "label_key", "key", "token_dictionary"]
     assert [name for name in secret + plain if masked("value", name) != "value"] == secret
-    assert masked(["Yes", "##", "<extra_id_10>", "a81kq0zz"], "my_token") == ["Yes", "##", "<extra_id_10>", "***"]
+    assert masked(["Yes", "##", "<extra_id_10>", CHECKSUM], "my_token") == ["Yes", "##", "<extra_id_10>", "***"]
 
 
 def test_a_secret_counts_the_same_set_or_not_and_the_rest_still_counts():
@@ -195,8 +217,21 @@ ORDINARY = [
     'cfg.peptide = "AKIA" + "LMNPQRSTVWYACDEF"; cfg.dna_token = "ACCAGTTGACCAGTTGACCAGT"',
     f'cfg.about = "The weights are on Huggingface: https://huggingface.co/collections/me/net-{CHECKSUM}"',
     'cfg.backbone = "hf_hub:timm/convnext_base.fb_in22k"; cfg.folder = "/data/sk-learn-experiments-2024-final-version"',
+    'cfg.response_token, cfg.bot_token, cfg.sentinel_token = "###Response:", "Assistant:", "extra_id_0"',
+    'cfg.trigger_token, cfg.pool_token, cfg.token = "sks_dog1", "last4mean", "query_document_separator"',
+    'cfg.account_key, cfg.license_key, cfg.pwd, cfg.has_password = "account_id", "license", "data", "has_pw"',
+    'cfg.encoders = {"credentials": "onehot"}; cfg.steps = [dict(credentials="top_100_onehot")]',
+    'cfg.backbone_key = cfg.hf = "OpenGVLab/InternVL2-8B"; cfg.model_key = "ConvNeXtV2Base384"',
+    f'cfg.token_dir = "checkpoints/{CHECKSUM}"; cfg.model_key = "EfficientNetV2B3ImageNet21k"',
+    'cfg.token_dir = "Data/Tokens/v2/Run3"; cfg.key_dir = "Data/Tokens/v2/Run3/Fold0/Seed42/Epoch10/Step5"',
+    'cfg.prompt = "Find the password: hunter123 in this text, after login user_1234 and token=abc12345"',
+    'cfg.tokens = ["<|im_start|>", "extra_id_0", "##ing"]; cfg.keys = ["user_id_2024", "login", "session_12345"]',
+    'cfg.db_password = "/run/secrets/db"; cfg.password_file = "keys/db"; cfg.url = "http://host:8080/net@v2"',
+    f'cfg.revision = "{CHECKSUM}"; cfg.fetch = f"git checkout {{cfg.revision}}"',
 ]
 ORDINARY_CODE = [
+    f'cfg.revision = "{CHECKSUM}"; cache.load(key=cfg.revision); password += "!"; tokens.append("extra_id_0")',
+    f'"""The key idea is from commit {CHECKSUM}."""',
     'df["secret"] = "no"; df["password"] = "unknown"; df = df.rename(columns={"password": "text"})',
     'df.assign(secret="no").astype({"password": "category"}); row.get("password", "missing"); f("password", "email")',
     'token = "##" + piece; password = user + ":" + word; url = f"https://{user}:{password}@host/?token={token}"',
@@ -218,6 +253,24 @@ def test_ordinary_values_stay_as_they_are(source):
     remember(values)
     assert masked(values) == values
     assert {key: masked(value, key) for key, value in values.items()} == values
+
+
+def test_a_token_of_the_vocabulary_counts_and_is_not_called_a_secret():
+    assert blanked("###Response:", "response_token") == "###Response:"
+    assert blanked("account_id", "account_key") == "account_id"
+    values = {"bot_token": "Assistant:", "hf_token": None, "api_key": "", "db_password": "x", "llm": {"api_key": "y"}}
+    assert [key for key, value in values.items() if holds_a_secret(value, key)] == ["db_password", "llm"]
+
+
+def test_a_key_that_one_config_sets_and_another_logs_in_with_is_remembered(tmp_path):
+    secret = made_up(0)["HEX"]
+    (tmp_path / "base.py").write_text(f'cfg.wb = "{secret}"\ncfg.revision = "{CHECKSUM}"')
+    (tmp_path / "child.py").write_text("wandb.login(key=cfg.wb)")
+    remember_secrets_in(tmp_path.iterdir())
+    values = {"wb": secret, "revision": CHECKSUM}
+    assert masked(values) == {"wb": "***", "revision": CHECKSUM}
+    assert without_remembered(values) == {"wb": "", "revision": CHECKSUM}
+    assert secret not in scrub_source((tmp_path / "base.py").read_text())
 
 
 def test_the_recipes_and_the_test_solutions_stay_as_they_are():
@@ -291,6 +344,9 @@ def run(source, **values):
         'from huggingface_hub import login as hf_login\nif cfg: hf_login(token="@WORD@"); x = 1',
         'import huggingface_hub\ncfg.secrets = {"hf": "@WORD@"}\nhuggingface_hub.login(cfg.secrets["hf"])',
         'os.system("wandb login @HEX@")',
+        'WB = "@HEX@"\nos.system(f"wandb login {WB}")',
+        'subprocess.run(["wandb", "login", "@HEX@"], check=True)',
+        'import wandb\ncfg.wb = "@HEX@"\nwandb.login(key=cfg.wb)',
         'assert os.system(f"git clone https://@GH@@example.org/{cfg}.git") is not None',
         'KEY = "@HEX@"\ncommand = f"wandb login {KEY}"\nos.system(command)',
         'cfg.hf_token = "@WORD@"\nsubprocess.run(["hf", "auth", "login", "--token", cfg.hf_token], check=True)',

@@ -18,6 +18,7 @@ from foldwise.core import secrets
 from foldwise.core.console import logger, say, warn
 from foldwise.core.errors import UsageError, did_you_mean
 from foldwise.core.files import read_json
+from foldwise.core.secret_literals import remember_secrets_in
 
 # Names a JSON object of overrides, for a program that starts train.py. Flags win over it.
 OVERRIDES_FILE = "FOLDWISE_OVERRIDES_FILE"
@@ -128,6 +129,7 @@ def _find_config(name: str | None, root: Path) -> Path:
 
 def _import_config(file: Path, root: Path) -> Config:
     plugins.use_project(root, file.parent)
+    remember_secrets_in([file])  # before it can print them
     try:
         module = plugins.import_file(file.stem, file)
     except Exception as error:
@@ -137,6 +139,7 @@ def _import_config(file: Path, root: Path) -> Config:
         raise
     secrets.remember(vars(module))  # a key may be built from them
     secrets.remember_environment()
+    remember_secrets_in({file, *_imported_configs(file, root)})
     written = getattr(module, "cfg", None)
     if not hasattr(written, "__dict__"):
         raise UsageError(f"{file} must define cfg, a foldwise.Config or a SimpleNamespace.")
@@ -148,6 +151,12 @@ def _import_config(file: Path, root: Path) -> Config:
         if meant:
             warn(f"{file.name} sets {key}, which is no option of the engine. Did you mean {meant}?")
     return Config(**spellings.respelled(values) | _OUTSIDE_A_RUN | {"project_dir": root, "config_file": file})
+
+
+def _imported_configs(file: Path, root: Path) -> list[Path]:
+    modules = [module for name, module in sys.modules.copy().items() if plugins.is_plugin_module(name)]
+    files = [Path(module.__file__) for module in modules if module.__file__]
+    return [other for other in files if other.parent in (file.parent, root / "configs")]
 
 
 def _nearly_an_option(key: str) -> str | None:

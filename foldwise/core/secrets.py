@@ -13,8 +13,9 @@ from foldwise.core.secret_names import (
     is_secret_name as is_secret_name,
     suspicion_of,
     suspicion_of_key,
+    suspicions_in_command,
 )
-from foldwise.core.secret_spans import Span, is_in_a_path, replaced, secret_spans
+from foldwise.core.secret_spans import Span, is_in_a_path, replaced, secret_spans, spans_in_sentences
 
 MASK = "***"
 # A shorter secret, such as "test", is hidden only beside its name: elsewhere it is likely an ordinary word.
@@ -50,6 +51,12 @@ def _remember(value: object, name: str, suspicion: Suspicion, depth: int) -> Non
             _remember(item, name, of_item, depth + 1)
 
 
+def remember_found(secret: str) -> None:
+    """Note what is known to be a secret from the way that code uses it."""
+    if len(secret) >= SHORTEST_HIDDEN_ANYWHERE and not is_ordinary(secret):
+        _known.add(secret)
+
+
 def remember_environment() -> None:
     remember(dict(os.environ))
 
@@ -61,7 +68,7 @@ def known_spans(text: str) -> list[Span]:
 
 def scrub(text: str) -> str:
     """Text for people to read, with its secrets hidden."""
-    spans = secret_spans(text)
+    spans = secret_spans(text) + spans_in_sentences(text)
     secrets = _known | {text[start:end] for start, end in spans if end - start >= SHORTEST_HIDDEN_ANYWHERE}
     return replaced(text, [*spans, *_spans_of(secrets, text)], MASK)
 
@@ -100,10 +107,16 @@ def blanked(value: Any, name: str = "") -> Any:
     def blank(text: str, suspicion: Suspicion) -> str:
         return replaced(text, secret_spans(text, suspicion), "")
 
-    gives_access = suspicion_of(name) is Suspicion.ALWAYS and not name.lower().endswith(("secret", "secrets"))
+    gives_access = suspicion_of(name) >= Suspicion.ALWAYS and not name.lower().endswith(("secret", "secrets"))
     if is_pin(name, value) or (gives_access and isinstance(value, str)):  # also a placeholder, or the key's file
         return ""
     return _without_unset(_with_texts(blank, value, name, suspicion_of(name)), is_secret_name(name))
+
+
+def holds_a_secret(value: Any, name: str) -> bool:
+    """Whether some of this plain data is taken for a secret, and so does not count for a run's identity."""
+    is_left_out = isinstance(value, str) and value != "" and blanked(value, name) == ""
+    return is_left_out or masked(value, name) != value
 
 
 def without_remembered(value: Any) -> Any:
@@ -133,15 +146,9 @@ def _with_texts(change: Callable[[str, Suspicion], str], value: Any, name: str, 
 
 def _items(values: list | tuple, suspicion: Suspicion) -> Iterator[tuple[Any, Suspicion]]:
     """Each with its suspicion: in a command's arguments, a flag names the item after it."""
-    flag = Suspicion.NONE
-    for item in values:
-        is_flag = isinstance(item, str) and item.startswith("--")
-        if is_flag:
-            yield item, suspicion
-            flag = suspicion_of(item)
-        else:
-            yield item, max(suspicion, flag)
-            flag = Suspicion.NONE
+    words = [item if isinstance(item, str) else "" for item in values]
+    for item, as_an_argument in zip(values, suspicions_in_command(words), strict=True):
+        yield item, max(suspicion, as_an_argument)
 
 
 def _without_unset(value: Any, under_a_secret_name: bool) -> Any:

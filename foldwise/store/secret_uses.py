@@ -8,8 +8,8 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
+from foldwise.core.secret_literals import assignments, name_of
 from foldwise.core.secret_names import Suspicion, is_secret_name, suspicion_of
-from foldwise.store.secret_literals import assignments, name_of
 
 _CLIENTS = ("wandb", "huggingface_hub", "comet_ml", "swanlab", "kagglehub")
 _KEY_ARGUMENTS = ("key", "token", "api_key")
@@ -39,7 +39,7 @@ class Guards(ast.NodeTransformer):
         for target, value in assignments(tree):
             if isinstance(target, ast.Name | ast.Attribute):
                 self._values[ast.unparse(target)].append(value)
-            elif _is_in_environ(target) and suspicion_of(name_of(target)) is Suspicion.ALWAYS:
+            elif _is_in_environ(target) and suspicion_of(name_of(target)) >= Suspicion.ALWAYS:
                 self._sets_a_key_in_the_environment = True
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
@@ -109,7 +109,7 @@ class Guards(ast.NodeTransformer):
 
     def _or_the_environments(self, environ: ast.expr, key: ast.expr, value: ast.expr) -> ast.expr:
         if isinstance(key, ast.Constant):
-            is_a_key = suspicion_of(name_of(key)) is Suspicion.ALWAYS and self._may_be_blank(value)
+            is_a_key = suspicion_of(name_of(key)) >= Suspicion.ALWAYS and self._may_be_blank(value)
             is_at_risk = is_a_key or self._held_a_secret(value)
         else:  # a loop over a dict of keys
             is_at_risk = bool(self._blanked) and _is_lookup(key) and _is_lookup(value)

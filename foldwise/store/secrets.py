@@ -3,19 +3,15 @@
 import ast
 import functools
 import io
-import re
 import tokenize
 import warnings
 from collections.abc import Iterator
 
-from foldwise.core.secret_names import Suspicion, looks_random
-from foldwise.core.secret_spans import Span, is_in_a_path, replaced, secret_spans
+from foldwise.core.secret_literals import Finder, Literals, docstrings
+from foldwise.core.secret_names import Suspicion
+from foldwise.core.secret_spans import Span, replaced, secret_spans, spans_in_remark
 from foldwise.core.secrets import MASK, known_spans
-from foldwise.store.secret_literals import Finder, Literals
 from foldwise.store.secret_uses import Guards
-
-_SPEAKS_OF_A_SECRET = re.compile(r"(?<![a-z])(key|token|secret|password|credential|login|wandb)s?(?![a-z])", re.I)
-_LONG_WORD = re.compile(r"(?<![\w/.+-])[\w/+-]{16,}=*")
 
 
 @functools.lru_cache(maxsize=256)
@@ -38,10 +34,10 @@ def _without_secrets(source: str, find: Finder) -> str:
         with warnings.catch_warnings(action="ignore"):  # importing the file tells of its invalid escapes
             tree = ast.parse(source)
     except (SyntaxError, ValueError):
-        return replaced(source, find(source, Suspicion.NONE), MASK)
+        return replaced(source, find(source, Suspicion.NONE) + spans_in_remark(source, nearby=""), MASK)
 
     blanked = Literals(tree).blank(find)
-    guards = Guards(tree, blanked)
+    guards = Guards(tree, blanked - docstrings(tree))
     guards.visit(tree)
     source = _rewritten(source, list(_outermost(tree, blanked | guards.added)))
     return _with_masked_comments(source, find)
@@ -87,16 +83,7 @@ def _with_masked_comments(source: str, find: Finder) -> str:
             continue
         row, start = token.start
         line = lines[row - 1]
-        spans = find(token.string, Suspicion.NONE)
         nearby = "".join(lines[max(row - 2, 0) : row])
-        if _SPEAKS_OF_A_SECRET.search(nearby):
-            spans += _random_words(token.string)
+        spans = find(token.string, Suspicion.NONE) + spans_in_remark(token.string, nearby)
         lines[row - 1] = line[:start] + replaced(token.string, spans, MASK) + line[token.end[1] :]
     return "".join(lines)
-
-
-def _random_words(comment: str) -> Iterator[Span]:
-    """People keep a spare key in a comment, and nothing runs a comment."""
-    for found in _LONG_WORD.finditer(comment):
-        if looks_random(found[0]) and not found[0].startswith("/") and not is_in_a_path(comment, found.span()):
-            yield found.span()

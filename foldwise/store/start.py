@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from foldwise.config.options import Config
+from foldwise.config.options import OPTIONS, RUN_VALUES, Config
 from foldwise.core.console import notify, say, warn
 from foldwise.core.errors import first_few
 from foldwise.core.files import digest, write_json
-from foldwise.core.secrets import masked
+from foldwise.core.secrets import holds_a_secret, masked
 from foldwise.store.describe import describe, describe_config
 from foldwise.store.identity import checksum_of
 from foldwise.store.identity.changes import averaging_checksum, prediction_values
@@ -112,7 +112,20 @@ def write_settings(cfg: Config, folder: RunFolder, manifest: Manifest) -> Manife
     folder.write_manifest(manifest)
     write_json(folder.config, describe_config(cfg))
     copy_sources(cfg, folder.source, recorded_imports(cfg, manifest).values())
+    if not manifest.trained and not manifest.inference_only:
+        _tell_of_secrets(cfg)
     return manifest
+
+
+def _tell_of_secrets(cfg: Config) -> None:
+    """A setting that is mistaken for a secret would be lost without a word."""
+    own_keys = [key for key in vars(cfg) if key not in OPTIONS and key not in RUN_VALUES]
+    keys = [key for key in own_keys if holds_a_secret(describe(getattr(cfg, key)), key)]
+    if keys:
+        notify(
+            "Secrets are not saved and do not count for the run's identity. These keys are taken to hold one: "
+            f"{', '.join(keys)}. Rename a key that holds none."
+        )
 
 
 def _resumed(wanted: Wanted, old: Manifest, fresh: Manifest) -> Manifest:
