@@ -155,6 +155,13 @@ def test_a_streams_list_of_shards_counts(effect, data):
     assert now() == "train"
 
 
+def test_data_counts_also_where_the_output_is_the_working_folder(effect):
+    fill("images", images(3))
+    now = effect(data="images", output_dir=".")
+    fill("images", images(3), "other")
+    assert now() == "train"
+
+
 def test_a_long_list_of_files_counts(effect):
     fill("images", images(300))
     shutil.copytree("images", "copy")

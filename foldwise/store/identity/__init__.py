@@ -12,7 +12,8 @@ from foldwise.core.secrets import blanked, is_secret_name, without_remembered
 from foldwise.store import sources
 from foldwise.store.describe import describe
 from foldwise.store.identity.code import building_code, file_meaning
-from foldwise.store.identity.named_data import FILE_OPTIONS, NamedData, names_test_data, says_test
+from foldwise.store.identity.data_names import names_test_data, says_test
+from foldwise.store.identity.named_data import FILE_OPTIONS, NamedData
 from foldwise.store.identity.released_scripts import MEANINGS
 from foldwise.store.identity.state import StateReader
 from foldwise.store.identity.values import HASHED, IMPORT, TEST_DATA, holds_data, without_places

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from foldwise.store.identity.data_names import says_cache
 from foldwise.store.identity.data_sample import rank
 from foldwise.store.run_folder import REPLACED
 
@@ -15,12 +16,6 @@ _NO_DATA_SUFFIXES = (".py", ".pyc", ".ipynb", ".log", ".lock", ".md", ".tmp")
 _NO_DATA_FOLDERS = (REPLACED, "wandb", "mlruns", "foldwise")
 # A folder with one of these is a result, or an environment.
 _NO_DATA_MARKS = frozenset(["cv.json", "blend.json", "bundle.json", "sweep.json", "pseudo.json", "pyvenv.cfg"])
-_CACHE_WORDS = frozenset(["cache", "caches", "pycache", "tmp"])
-
-
-def words_in(name: str) -> set[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return set(re.findall(r"[a-z]+", spaced.lower()))
 
 
 def is_pattern(text: str) -> bool:
@@ -87,7 +82,6 @@ def _walk(top: str, outputs: set[str]) -> Iterator[tuple[str, str]]:
             path = entry.path
             if entry.is_symlink():
                 path = os.path.realpath(path)
-            is_cache = words_in(entry.name) & _CACHE_WORDS
-            if path not in seen and entry.name not in _NO_DATA_FOLDERS and not is_cache:
+            if path not in seen and entry.name not in _NO_DATA_FOLDERS and not says_cache(entry.name):
                 seen.add(path)
                 waiting.append((f"{prefix}{entry.name}/", path))

@@ -3,6 +3,7 @@
 import functools
 import os
 import posixpath
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,37 +15,16 @@ from foldwise.core.errors import UsageError
 from foldwise.core.files import digest
 from foldwise.core.tables import read_table
 from foldwise.predictions.splits import IS_PSEUDO
-from foldwise.store.identity.data_files import files_of, is_pattern, words_in
+from foldwise.store.identity.data_files import files_of, is_pattern
+from foldwise.store.identity.data_names import says_output, says_place, says_test
 from foldwise.store.identity.data_sample import DataSample, sample_kinds
 from foldwise.store.identity.values import DATA, HASHED, last_name
 
 FILE_OPTIONS = ("train_df", "val_df", "test_df", "sample_submission", "pretrained_weights")
-_PLACE_WORDS = frozenset(["folder", "dir", "directory", "path", "paths", "root", "file", "files", "shards"])
-_OUTPUT_WORDS = frozenset(["cache", "tmp", "temp", "scratch", "out", "output", "logs", "save"])
-_TRAINING_WORDS = frozenset(["pseudo", "label", "labels", "pl", "teacher", "distill", "ssl", "unlabeled", "unlabelled"])
-_TEST_WORDS = frozenset(["test", "tests", "testing", "testset", "submission"])
 _LONGEST_LIST_SAMPLED_BY_ITEM = 8
+_MOST_PATHS_OF_A_KEY = 32
 _LONGEST_PATH = 1000
 _LARGEST_TABLE_SEARCHED = 32 << 20
-
-
-def names_test_data(key: str) -> bool:
-    return says_test(key) and bool(words_in(key) & _PLACE_WORDS)
-
-
-def says_test(name: str) -> bool:
-    lower = name.lower()
-    if "train" in lower or ("test" not in lower and "submission" not in lower):  # quick, for 100,000 files
-        return False
-    words = words_in(name)
-    return bool(words & _TEST_WORDS) and not words & _TRAINING_WORDS  # the test set's pseudo-labels are trained on
-
-
-def _names_an_output(key: str) -> bool:
-    words = words_in(key)
-    if not words & _OUTPUT_WORDS or words & {"hold", "held", "left"}:
-        return False
-    return "cache" in words or len(words) == 1 or bool(words & _PLACE_WORDS)
 
 
 class NamedData:
@@ -54,6 +34,7 @@ class NamedData:
         self.test_samples: dict[str, list[Any]] = {}  # by key
         self._cfg = cfg
         self._keeps = keeps
+        self._paths_sampled: Counter[str] = Counter()
         self._outputs = {os.path.realpath(folder) for folder in (str(cfg.output_dir), "output")}
         self._tables = set()  # they count by themselves
         for key in FILE_OPTIONS:
@@ -65,10 +46,12 @@ class NamedData:
             return {name: self.with_samples(key, item) for name, item in value.items()}
         if isinstance(value, list):
             return self._list(key, value)
-        if isinstance(value, str):
-            return self._text(key, value, self._name(value))
         if value is None and key in ("data_folder", "test_data_folder"):
             return self._default_folder(key)
+        if value == "" and key == "data_folder":
+            return self._text(key, ".", "")
+        if isinstance(value, str):
+            return self._text(key, value, self._name(value))
         return value
 
     def samples_in_objects(self, key: str, paths: list[str]) -> list[Any]:
@@ -85,8 +68,9 @@ class NamedData:
         return Path(os.path.abspath(path)) in (self._cfg.project_dir, Path.cwd())
 
     def _text(self, key: str, text: str, name: str) -> Any:
-        if not self._may_name_data(key, text):
+        if self._paths_sampled[key] >= _MOST_PATHS_OF_A_KEY or not self._may_name_data(key, text):
             return name
+        self._paths_sampled[key] += 1
         if self._is_the_competition(text):  # it holds notes and submissions too
             return self._files_of_tables(key, name, ".", [*as_list(self._cfg.train_df)[:1], self._cfg.test_df])
         files = files_of(text, self._outputs)
@@ -127,14 +111,15 @@ class NamedData:
         return self._sampled(key, name, folder, files, is_listing=False)
 
     def _may_name_data(self, key: str, text: str) -> bool:
-        words = words_in(key)
-        if not text.strip("/") or len(text) > _LONGEST_PATH or "\0" in text or _names_an_output(key):
+        if not text.strip("/") or len(text) > _LONGEST_PATH or "\0" in text or says_output(key):
             return False
-        if not text.strip("./~") and not words & _PLACE_WORDS:  # a separator, say
+        if not text.strip("./~") and not says_place(key):  # a separator, say
             return False
         if not os.path.exists(os.path.expanduser(text)):
             return is_pattern(text)
         own_output = os.path.realpath(str(self._cfg.output_dir))
+        if Path.cwd().is_relative_to(own_output):  # as /kaggle/working may be, which then holds data too
+            return True
         path = Path(os.path.realpath(os.path.expanduser(text)))
         return not path.is_relative_to(own_output) and str(path) not in self._outputs
 

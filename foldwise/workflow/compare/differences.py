@@ -8,7 +8,7 @@ from foldwise.config.options import OPTIONS, as_list
 from foldwise.core.files import digest
 from foldwise.store.describe import describe
 from foldwise.store.identity import format1
-from foldwise.store.identity.named_data import names_test_data
+from foldwise.store.identity.data_names import names_test_data
 from foldwise.store.identity.values import HASHED, IMPORT, TEST_DATA, holds_data, mean_the_same, without_places
 from foldwise.workflow.experiments import Experiment
 
