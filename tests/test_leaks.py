@@ -111,6 +111,21 @@ def test_time_folds(folder):
     assert not list(Path().glob("*.json"))
 
 
+def test_a_model_that_saw_the_future_passes_that_on(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    table().drop(columns="fold").assign(day=range(42)).to_csv("raw.csv", index=False)
+    assert main(["folds", "raw.csv", "-o", "train.csv", "-k", "3", "--time", "day"]) == 0
+    project.train(*TOY, "--fold", 1, "--allow_leak", "--name", "first")
+    shutil.copy(project.run("first", "fold1").file("checkpoint_last", ".pth"), "first.pth")
+    forward = [*TOY, "--fold", 1, "--fold_mode", "forward", "--pretrained_weights", "first.pth"]
+    assert "(first.pth) learnt from the future" in project.train(*forward, status=2).stderr
+
+
+def test_a_misspelt_group_col_is_refused(project):
+    table().assign(patient=range(42)).to_csv(project / "train.csv", index=False)
+    assert "group_col is Patient, but" in project.train(*TOY, "--group_col", "Patient", status=2).stderr
+
+
 def test_pseudo_labels_bring_their_teachers_rows(folder):
     train = table()
     train.to_csv("train.csv", index=False)
@@ -123,6 +138,9 @@ def test_pseudo_labels_bring_their_teachers_rows(folder):
     tables = [f"pl/train_fold{fold}.csv" for fold in range(3)]
     assert errors(train_df=tables) == []
     assert [error[:6] for error in errors(train_df=tables[1])] == ["Fold 0", "Fold 2"]
+
+    pd.read_csv(tables[1]).round(2).to_csv("rounded.csv", index=False)
+    assert [error[:6] for error in errors(train_df="rounded.csv")] == ["Fold 0", "Fold 2"]
 
     shutil.copytree("pl", "released", ignore=shutil.ignore_patterns("*.npz"))  # as 0.1.0 wrote it
     about = Path("released/pseudo.json")

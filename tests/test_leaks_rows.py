@@ -1,5 +1,7 @@
 """Which rows count as the same. Each table is made as the same data or as other data, so the answer is known."""
 
+import hashlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,11 +35,11 @@ def config(**options):
     return Config(**{"id_col": "id", "target_cols": ["y"], "fold": 0} | options)
 
 
-def inherited(train, val, most=10**6, parent=None, **options):
-    """Through the bytes of a record."""
+def inherited(train, val, most=10**6, parent=None, own=None, **options):
+    """Through the bytes of a record. `own` are the training rows that go with `val`."""
     rows = Rows.of(config(**options if parent is None else parent), train).thinned(most)
     record = Record.from_bytes(Record([rows]).to_bytes(), "here")
-    return leak_from(Ancestor(record, "a parent", "the parent", ""), config(**options), val)
+    return leak_from(Ancestor(record, "a parent", "the parent", ""), config(**options), val, own)
 
 
 def remade(table):
@@ -129,6 +131,89 @@ def test_outside_rows_under_fold_minus_1_may_reuse_the_ids(kind):
     assert leak_in_split(config(), doubled[doubled.fold != 0], doubled[doubled.fold == 0])
 
 
+def hashed(table, length=32):
+    return table.assign(id=[hashlib.md5(bytes(row)).hexdigest()[:length] for row in table.id])
+
+
+@pytest.mark.parametrize("length", [8, 32])
+def test_telling_ids_decide(length):
+    table = hashed(make("label").assign(width=np.arange(300) % 7), length)
+    changed = table.assign(y=make("label", seed=1).y, width=512)
+    assert "100 of its 100" in inherited(table, changed[::3]).cause
+    assert "3 of its 3" in leak_in_split(config(fold=None), table, changed[:3]).cause
+    assert inherited(table[table.fold != 0], changed[table.fold == 0]) is None
+    assert inherited(table, changed, fold_mode="forward") is None
+
+
+@pytest.mark.parametrize("ids", [[f"{row:08x}" for row in range(300)], list(map(chr, range(200, 500)))])
+def test_counters_in_hex_and_short_ids_do_not_decide(ids):
+    assert inherited(make("label").assign(id=ids), make("label", seed=1).assign(id=ids)) is None
+
+
+@pytest.mark.parametrize("run", [1, 10])
+@pytest.mark.parametrize(
+    "relabel",
+    [
+        lambda y: y,
+        lambda y: y + 1,
+        lambda y: y > 1,
+        lambda y: y.map(dict(enumerate("abcde"))),
+        lambda y: y.mask(y.index % 4 == 0, (y + 1) % 5),
+    ],
+)
+def test_labels_that_follow_the_old_ones_show_the_same_data_under_counters(relabel, run):
+    def images(seed, folder):
+        y = np.random.default_rng(seed).integers(0, 5, 300).repeat(run)
+        return make("label", len(y)).assign(y=y, path=lambda table: folder + table.id.astype(str))
+
+    val = images(0, "png512/")[::3].assign(y=lambda table: relabel(table.y))
+    assert inherited(images(0, "png256/"), val)
+    for seed in range(1, 6):
+        assert inherited(images(seed, "png256/"), val) is None, seed
+
+
+def test_few_rows_and_rare_classes_under_counters():
+    rare = make("label", 500).assign(y=lambda table: (table.id % 47 == 3).astype(int))
+    assert leak_in_split(config(fold=None), rare, rare[:100])
+    assert inherited(rare[rare.fold != 0], rare[rare.fold == 1])
+    assert inherited(make("label", 30), make("label", 30)[::5])
+    train, val = rare[rare.fold != 0], rare[rare.fold == 0]
+    for copies in (val[val.y == 1].assign(fold=-1), val[val.y == 1].assign(fold=1), val[val.y == 0][:1].assign(fold=1)):
+        assert f"leaks {len(copies)} of" in leak_in_split(config(), pd.concat([train, copies]), val).cause
+
+
+def test_the_same_whole_table_is_the_same_data_though_its_cells_tell_nothing():
+    table = make("label").assign(y=0)
+    rows = Rows.of(config(), table[table.fold != 0])
+    record = Record([rows.with_held_out(rows.alike(table[table.fold == 0], "id"))])
+    parent = Ancestor(Record.from_bytes(record.to_bytes(), "here"), "", "", "")
+    for other, fold, leaks in ((table, 0, False), (table, 1, True), (table[:-1], 1, False)):
+        assert bool(leak_from(parent, config(), other[other.fold == fold], other[other.fold != fold])) == leaks
+
+
+@pytest.mark.parametrize("kind", ["label", "files"])
+@pytest.mark.parametrize("classes", [2, 10, 100])
+def test_tables_that_are_both_sorted_by_class(kind, classes):
+    one, other = (make(kind, rows).assign(y=np.arange(rows) * classes // rows) for rows in (1000, 1020))
+    assert inherited(one, other[::5]) is None
+    assert inherited(one.sample(frac=1, random_state=0), other[::5].sample(frac=1, random_state=0)) is None
+    assert inherited(one, one[::5])
+
+
+@pytest.mark.parametrize("id_col", ["id", None])
+@pytest.mark.parametrize("kind", ["measured", "text"])
+def test_a_fold_that_was_copied_into_another_under_new_ids(kind, id_col):
+    def leak(table):
+        table = table.assign(id=range(len(table)))
+        table = table if id_col else table.drop(columns="id")
+        return leak_in_split(config(id_col=id_col), table[table.fold != 0], table[table.fold == 0])
+
+    table = make(kind)
+    assert "100 of its 100" in leak(pd.concat([table, table[table.fold == 0].assign(fold=1)])).cause
+    for doubles in (10, 60, 300):
+        assert leak(remade(pd.concat([table, table[:doubles]]))) is None
+
+
 def test_several_rows_for_one_id():
     def boxes(seed):
         return make("categories", 3000, seed).assign(id=np.arange(3000) // 30, fold=np.arange(3000) // 30 % 3)
@@ -144,10 +229,12 @@ def test_groups():
     train, val = table[table.fold != 0], table[table.fold == 0]
     by_patient = {"group_col": "patient"}
     assert "groups (patient)" in leak_in_split(config(**by_patient), train, val).cause
-    assert "groups (patient)" in inherited(train, val.astype({"patient": str}), **by_patient).cause
-    assert inherited(train, val, parent={}, **by_patient)  # which had no group_col
+    assert "groups (patient)" in inherited(train, val.astype({"patient": str}), own=train, **by_patient).cause
+    assert inherited(train, val, parent={}, own=train, **by_patient)  # which had no group_col
     assert inherited(train, val.assign(patient=val.patient + 100), parent={}, **by_patient) is None
-    assert inherited(make("measured", seed=1).assign(patient=table.patient), val, **by_patient) is None
+    external = make("measured", seed=1).assign(patient=table.patient)
+    for other in (external, external.assign(id=external.id + 1000)):
+        assert inherited(other, val, own=train, **by_patient) is None
     for empty in (None, "", np.nan):
         train = train.assign(patient=[empty, "one"] * 100)
         val = val.assign(patient=[empty, "other"] * 50)

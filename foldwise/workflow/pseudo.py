@@ -121,7 +121,7 @@ def _refuse_leaks(experiment: Experiment, learnt: dict[int | None, Record]) -> N
         if fold is not None:
             val = validation_rows(val, fold)
         cfg = Config(**vars(experiment.options) | {"fold": fold})
-        leak = leak_from(Ancestor(record, "teachers", "its teachers", way_out), cfg, val)
+        leak = leak_from(Ancestor(record, "teachers", "its teachers", way_out), cfg, val, experiment.truth.table)
         if leak:
             raise LeakRefused(str(leak))
 

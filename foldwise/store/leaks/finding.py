@@ -1,6 +1,7 @@
 """Look for a run's validation rows in all that its model has learnt from, and say what is found."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +11,14 @@ import pyarrow.compute as pc
 
 from foldwise.config.loading import for_fold
 from foldwise.config.options import Config
-from foldwise.core.errors import UsageError, first_few
-from foldwise.store.leaks.hashing import EMPTY, hash_keys, is_among
-from foldwise.store.leaks.overlap import shared_groups, shared_rows, shares_ids
+from foldwise.core.errors import UsageError, did_you_mean, first_few
+from foldwise.store.leaks.hashing import EMPTY, hash_keys, is_among, sample_of
+from foldwise.store.leaks.overlap import LARGE_SHARE, equal_rows, shared_groups, shared_rows, shares_ids
 from foldwise.store.leaks.record import Record
-from foldwise.store.leaks.rows import Rows, is_numbered
+from foldwise.store.leaks.rows import Rows, is_numbered, size_and_checksum, telling_columns
 from foldwise.store.leaks.time_folds import TimeFolds
+
+TRAINED_ON_THE_FUTURE = "trained on the future"
 
 
 class LeakRefused(UsageError):
@@ -45,23 +48,28 @@ class Ancestor:
     way_out: str
 
 
-def leak_in_split(cfg: Config, train: pd.DataFrame, val: pd.DataFrame, trained: Rows | None = None) -> Leak | None:
-    """Between a run's own tables. `trained` spares the hashing of `train`."""
+def leak_in_split(
+    cfg: Config, train: pd.DataFrame, val: pd.DataFrame, hashed: Callable[[], Rows] | None = None
+) -> Leak | None:
+    """Between a run's own tables. `hashed` gives the rows of `train`, for a caller that keeps them."""
     leak = _future_in_training(cfg, train, val) or groups_in_split(cfg, train, val)
     if leak:
         return leak
     one_table = is_one_table(cfg, train)
-    if one_table and (cfg.fold_mode == "forward" or not _shared_values(train, val, cfg.id_col).any()):
+    if one_table and cfg.fold_mode == "forward":
         return None
-    if trained is None:
-        trained = Rows.of(cfg, train)
+    if one_table and not _shared_values(train, val, cfg.id_col).any() and not _may_be_copied(cfg, train, val):
+        return None
+    trained = hashed() if hashed else Rows.of(cfg, train)
     rows = trained.alike(val, cfg.id_col)
     found = shared_rows(trained, rows, ids_recur=cfg.fold_mode == "forward", one_table=one_table)
+    if one_table and rows.ids is not None:  # only the outside rows under fold -1 may reuse its ids
+        found = found | equal_rows(trained.take((train["fold"] != -1).to_numpy()), rows)
     if not found.any():
         return None
     way_out = "Take them out of train_df, or give both tables the same fold column."
     if one_table:
-        way_out = f"Remove the doubles, or make folds with `foldwise folds --group {cfg.id_col}`."
+        way_out = "Remove the doubles, or keep them in one fold with `foldwise folds --group`."
     cause = f"{_subject(cfg)} would leak: train_df has {_rows_in_words(found)}."
     if shares_ids(trained, rows.take(found)):
         ids = _examples(val[cfg.id_col], found)
@@ -83,27 +91,40 @@ def groups_in_split(cfg: Config, train: pd.DataFrame, val: pd.DataFrame) -> Leak
     )
 
 
-def leak_from(ancestor: Ancestor, cfg: Config, val: pd.DataFrame) -> Leak | None:
+def require_group_col(cfg: Config, train: pd.DataFrame) -> None:
+    """A misspelt name would turn off the search for groups."""
+    if cfg.group_col and cfg.group_col not in train:
+        nearest = did_you_mean(cfg.group_col, map(str, train.columns))
+        raise UsageError(f"group_col is {cfg.group_col}, but the training rows have no such column.{nearest}")
+
+
+def leak_from(ancestor: Ancestor, cfg: Config, val: pd.DataFrame, train: pd.DataFrame | None = None) -> Leak | None:
+    """`train` helps to tell whether the ancestor had the same data."""
     forward = cfg.fold_mode == "forward"
+    would_leak = f"{_subject(cfg)} would leak: {ancestor.name}"
     for trained in ancestor.record.tables:
         rows = trained.alike(val, cfg.id_col)
         found = shared_rows(trained, rows, ids_recur=forward, one_table=False)
+        if not found.any() and train is not None and _is_split_anew(cfg, trained, train, rows):
+            found = equal_rows(trained, rows)
         if found.any():
             count = _rows_in_words(found)
             if trained.share_kept < 1:
                 count = f"at least {count}"
-            cause = f"{_subject(cfg)} would leak: {ancestor.name} trained on {count}{_ids(cfg, val, found)}."
+            cause = f"{would_leak} trained on {count}{_ids(cfg, val, found)}."
             return Leak(f"validation rows seen by {ancestor.kind}", cause, ancestor.way_out)
+
+        if trained.saw_the_future and (forward or _time_folds(cfg, val)):
+            cause = f"{would_leak} learnt from the future of a time fold."
+            return Leak(f"the future seen by {ancestor.kind}", cause, 'Train that anew with fold_mode = "forward".')
 
         if forward or cfg.group_col not in val:
             continue
         groups = val[cfg.group_col]
-        if shares_ids(trained, rows) and is_numbered(groups):
-            continue  # other data, which counts its groups from the start as it does its rows
         found = shared_groups(trained, groups)
-        if found.any():
-            named = _examples(groups, found)
-            cause = f"{_subject(cfg)} would leak: {ancestor.name} trained on its groups ({cfg.group_col}) {named}."
+        # Other data numbers its groups from the start too.
+        if found.any() and (not is_numbered(groups) or _is_same_data(cfg, trained, train, rows)):
+            cause = f"{would_leak} trained on its groups ({cfg.group_col}) {_examples(groups, found)}."
             return Leak(f"validation groups seen by {ancestor.kind}", cause, ancestor.way_out)
     return None
 
@@ -116,12 +137,54 @@ def is_one_table(cfg: Config, train: pd.DataFrame) -> bool:
     return len({os.path.realpath(path) for path in paths if path}) <= 1
 
 
-def _future_in_training(cfg: Config, train: pd.DataFrame, val: pd.DataFrame) -> Leak | None:
-    path = for_fold(cfg, "val_df") or for_fold(cfg, "train_df")
+def _is_split_anew(cfg: Config, trained: Rows, train: pd.DataFrame, val: Rows) -> bool:
+    """Whether the ancestor had this very table, and held out other rows."""
+    if not trained.whole_table or trained.whole_table[0] != len(train) + len(val):
+        return False
+    if not val.has_columns_of(trained) or trained.has_held_out(val):
+        return False
+    return size_and_checksum(trained.alike(train, cfg.id_col), val) == trained.whole_table
+
+
+def _is_same_data(cfg: Config, trained: Rows, train: pd.DataFrame | None, val: Rows) -> bool:
+    if trained.has_held_out(val):
+        return True
+    if train is None:
+        return False
+    return bool(shared_rows(trained, trained.alike(train, cfg.id_col), ids_recur=False, one_table=False).any())
+
+
+def _may_be_copied(cfg: Config, train: pd.DataFrame, val: pd.DataFrame) -> bool:
+    """A quick look at whether many validation rows have their measurements in the training rows."""
+    names = [name for name in telling_columns(cfg, train) if name in val]
+    if not names:
+        return False
+    asked = pd.DataFrame({name: sample_of(val[name]) for name in names})
+    places = np.flatnonzero(train[names[0]].isin(asked[names[0]]))
+    for name in names[1:]:
+        places = places[train[name].iloc[places].isin(asked[name])]
+    is_found = np.all([asked[name].isin(train[name].iloc[places]) for name in names], axis=0)
+    return bool(is_found.mean() > LARGE_SHARE / 2)
+
+
+def _time_folds(cfg: Config, val: pd.DataFrame) -> TimeFolds | None:
+    """If `val` is one of them."""
+    path = _validated_path(cfg)
     if cfg.fold is None or not path:
         return None
     time_folds = TimeFolds.beside(path)
     if time_folds is None or not time_folds.made(val, cfg.fold):
+        return None
+    return time_folds
+
+
+def _validated_path(cfg: Config) -> str | None:
+    return for_fold(cfg, "val_df") or for_fold(cfg, "train_df")
+
+
+def _future_in_training(cfg: Config, train: pd.DataFrame, val: pd.DataFrame) -> Leak | None:
+    time_folds = _time_folds(cfg, val)
+    if time_folds is None or cfg.fold is None:
         return None
     later = time_folds.rows_in_the_future(train, cfg.fold)
     if not later:
@@ -130,10 +193,10 @@ def _future_in_training(cfg: Config, train: pd.DataFrame, val: pd.DataFrame) -> 
     if cfg.fold_mode == "forward":
         way_out = "Every fold trains on the rows under fold -1, so leave the late ones out."
     cause = (
-        f"{_subject(cfg)} would train on {later:,} rows of its future: {path} has folds in the order of "
-        f"{time_folds.column} (`folds --time`)."
+        f"{_subject(cfg)} would train on {later:,} rows of its future: {_validated_path(cfg)} has folds in "
+        f"the order of {time_folds.column} (`folds --time`)."
     )
-    return Leak("trained on the future", cause, way_out)
+    return Leak(TRAINED_ON_THE_FUTURE, cause, way_out)
 
 
 def _shared_values(train: pd.DataFrame, val: pd.DataFrame, column: str | None) -> np.ndarray:

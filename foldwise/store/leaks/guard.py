@@ -12,7 +12,16 @@ from foldwise.config.options import Config
 from foldwise.core.console import notify
 from foldwise.predictions.splits import Tables
 from foldwise.store.leaks.ancestors import record_of_checkpoint, record_of_run
-from foldwise.store.leaks.finding import Ancestor, Leak, groups_in_split, is_one_table, leak_from, leak_in_split
+from foldwise.store.leaks.finding import (
+    TRAINED_ON_THE_FUTURE,
+    Ancestor,
+    Leak,
+    groups_in_split,
+    is_one_table,
+    leak_from,
+    leak_in_split,
+    require_group_col,
+)
 from foldwise.store.leaks.record import Record, record_file
 from foldwise.store.leaks.rows import Rows
 from foldwise.store.leaks.teachers import possible_teachers
@@ -34,6 +43,9 @@ class Clearance:
 def clear_run(cfg: Config, tables: Tables, wanted: Wanted, folder: RunFolder) -> Clearance:
     """Raise `LeakRefused`, unless there is no leak or it is allowed. The caller holds the run's lock."""
     guard = Guard.of(cfg, lambda: tables, wanted, folder)
+    validates = cfg.val and cfg.fold != -1 and tables.val is not None and not tables.in_sample
+    if guard.trains and validates and isinstance(tables.train, pd.DataFrame):
+        require_group_col(cfg, tables.train)
     record = guard.record()
     leak = guard.find_leak()
     if leak is None:
@@ -48,6 +60,9 @@ def clear_run(cfg: Config, tables: Tables, wanted: Wanted, folder: RunFolder) ->
         guard.folder.write_result(replace(result, leak=leak.mark))
     if guard.trains:
         record = replace(record, leak=leak.mark)
+    if leak.mark == TRAINED_ON_THE_FUTURE:  # its descendants inherit that with the rows
+        own, *inherited = record.tables
+        record = replace(record, tables=[replace(own, saw_the_future=True), *inherited])
     return Clearance(record, leak.mark)
 
 
@@ -60,7 +75,6 @@ class Guard:
         self._cfg = cfg
         self._read_tables = read_tables
         self.folder = folder
-        self._own_rows: Rows | None = None
 
     @classmethod
     def of(cls, cfg: Config, read_tables: Callable[[], Tables], wanted: Wanted, folder: RunFolder) -> "Guard":
@@ -82,11 +96,11 @@ class Guard:
         if val is None or self._tables.in_sample or (not self.trains and self._own_record.leak):
             return None
         if self.trains and train is not None:
-            leak = leak_in_split(cfg, train, val, self._own_rows)
+            leak = leak_in_split(cfg, train, val, lambda: self._own_rows)
             if leak:
                 return leak
         for ancestor in self._ancestors:
-            leak = leak_from(ancestor, cfg, val)
+            leak = leak_from(ancestor, cfg, val, train)
             if leak:
                 return leak
         return None
@@ -98,9 +112,9 @@ class Guard:
         tables = []
         train, val = self._tables.train, self._tables.val
         if self.trains and train is not None:
-            rows = self._own_rows = Rows.of(self._cfg, train)
+            rows = self._own_rows
             if val is not None and not self._tables.in_sample and is_one_table(self._cfg, train):
-                rows = replace(rows, held_out=rows.alike(val, self._cfg.id_col).checksum)
+                rows = rows.with_held_out(rows.alike(val, self._cfg.id_col))
             tables.append(rows)
         for ancestor in self._ancestors:
             tables += ancestor.record.tables
@@ -116,6 +130,11 @@ class Guard:
         train = tables.train if isinstance(tables.train, pd.DataFrame) else None
         val = tables.val if isinstance(tables.val, pd.DataFrame) else None
         return Tables(train, val, None, tables.in_sample)
+
+    @cached_property
+    def _own_rows(self) -> Rows:
+        assert self._tables.train is not None
+        return Rows.of(self._cfg, self._tables.train)
 
     @cached_property
     def _own_record(self) -> Record:
@@ -135,7 +154,8 @@ class Guard:
         pretrained = for_fold(cfg, "pretrained_weights")
         if pretrained:
             way_out = (
-                "Give each fold the checkpoint of the same fold, on the same folds: pretrained_weights takes a list."
+                "Pretrain without those rows. If it was a run on these folds, give each fold its own checkpoint: "
+                "pretrained_weights takes a list."
             )
             name = f"pretrained_weights ({pretrained})"
             ancestors.append(Ancestor(record_of_checkpoint(pretrained), "pretrained_weights", name, way_out))
@@ -173,7 +193,7 @@ class Guard:
             Ancestor(each, "pseudo-labels' teachers", name, way_out) for each in possible_teachers(cfg, path, train)
         ]
         if len(teachers) > 1 and val is not None:  # they gave the same labels, so any of them will do
-            teachers = [each for each in teachers if not leak_from(each, cfg, val)] or teachers
+            teachers = [each for each in teachers if not leak_from(each, cfg, val, train)] or teachers
         return teachers[:1]
 
     def _leak_by_a_new_group_col(self) -> Leak | None:

@@ -1,21 +1,23 @@
 """Whether validation rows are among the rows of a record.
 
-Equal ids prove nothing, since other data counts from 0 too. Nor do equal cells, since few columns give duplicates.
-So rows are the same where they agree more than chance explains.
+Ids such as UUIDs decide by themselves. Counters prove nothing, since other data counts from 0 too, and nor do equal
+cells, since few columns give duplicates. Such rows are the same where they agree more than chance explains.
 """
 
 import numpy as np
 import pandas as pd
 
+from foldwise.store.leaks.chance import beyond_chance, is_sorted_by_class, labels_depend
 from foldwise.store.leaks.hashing import EMPTY, combined, hash_keys, hash_values, is_among
 from foldwise.store.leaks.rows import Rows
 
-_CHANCE_WITH_IDS = 0.01  # it must also be all of the rows, or far more than chance gives
+_NO_EVIDENCE = 0.4  # the chance that other data would agree as well
+_CHANCE_WITH_IDS = 0.01  # it must also be nearly all of the rows, or far more than chance gives
 _CHANCE_WITHOUT_IDS = 0.001
 _AGREEMENT = 0.8  # of the way from chance to all rows
 _TIMES_CHANCE = 10
 _TIMES_THE_DUPLICATES = 3
-_LARGE_SHARE = 0.25
+LARGE_SHARE = 0.25
 _ROWS_FOR_CHANCE = 100_000
 _KEY = "fold"  # a name that no recorded column has
 
@@ -30,22 +32,31 @@ def shared_rows(trained: Rows, val: Rows, *, ids_recur: bool, one_table: bool) -
         return found
     names = list(val.columns)
     has_ids = trained.ids is not None and val.ids is not None
-    if has_ids and not ids_recur:
-        assert trained.ids is not None and val.ids is not None
-        found = _same_by_key(trained, trained.ids, val, val.ids, names)
-    if found.any() or one_table or not names:
-        return found
-    if val.has_columns_of(trained) and val.checksum == trained.held_out:
+    if trained.ids is not None and val.ids is not None and not ids_recur:
+        if val.ids_are_telling:
+            found = is_among(val.ids, trained.ids) & (val.ids != EMPTY)
+        else:
+            found = _same_by_counter(trained, trained.ids, val, val.ids)
+    if found.any() or not names:
         return found
 
+    is_rest_of_table = one_table or trained.has_held_out(val)
     if ids_recur:
-        return _same_by_content(trained, val, names, with_ids=has_ids)
-    if not has_ids and not _only_reuses_a_counter(trained, val):
+        return found if is_rest_of_table else _same_by_content(trained, val, names, with_ids=has_ids)
+    if not has_ids and not is_rest_of_table and not _only_reuses_a_counter(trained, val):
         found = _same_by_content(trained, val, names)
     telling = [name for name in names if name in trained.telling]
     if telling and not found.any():  # numbered anew, or with other labels
-        found = _same_by_content(trained, val, telling, least_share=_LARGE_SHARE)
+        found = _same_by_content(trained, val, telling, least_share=LARGE_SHARE)
     return found
+
+
+def equal_rows(trained: Rows, val: Rows) -> np.ndarray:
+    """For each row of `val`, whether one was trained on with its id and cells. Enough where the data is the same."""
+    found = is_among(val.hashes, trained.hashes)
+    if val.ids is None:
+        return found
+    return found & (val.ids != EMPTY)
 
 
 def shared_groups(trained: Rows, groups: pd.Series) -> np.ndarray:
@@ -59,7 +70,7 @@ def shared_groups(trained: Rows, groups: pd.Series) -> np.ndarray:
     hashes = hash_values(groups)
     known = pd.unique(trained.columns[name])
     found = is_among(hashes, known) & (hashes != EMPTY)
-    is_chance = not _beyond_chance(len(pd.unique(hashes[found])), len(hashes), len(known) / 2**32, _CHANCE_WITHOUT_IDS)
+    is_chance = not beyond_chance(len(pd.unique(hashes[found])), len(hashes), len(known) / 2**32, _CHANCE_WITHOUT_IDS)
     return found & (not is_chance)
 
 
@@ -69,27 +80,22 @@ def shares_ids(trained: Rows, val: Rows) -> bool:
     return bool(is_among(trained.ids, val.ids[val.ids != EMPTY]).any())
 
 
-def _same_by_key(trained: Rows, keys: np.ndarray, val: Rows, val_keys: np.ndarray, names: list[str]) -> np.ndarray:
+def _same_by_counter(trained: Rows, keys: np.ndarray, val: Rows, val_keys: np.ndarray) -> np.ndarray:
+    """The keys may be those of other data, so the cells decide."""
     none = np.zeros(len(val), dtype=bool)
+    names = list(val.columns)
     meets = is_among(keys, val_keys) & (keys != EMPTY)
-    if not meets.any():
+    if not meets.any() or not names:
         return none
-    if not names:  # nothing but the ids to go by
-        is_most = meets.sum() > min(len(trained), len(val) * trained.share_kept) / 2
-        return is_among(val_keys, keys[meets]) & (trained.ids_are_telling and is_most)
 
     pairs = _Pairs(trained, keys, val, val_keys, meets)
-    is_same_data = pairs.all_agree(names) or all(pairs.nearly_all_agree([name]) for name in names)
-    if is_same_data and pairs.is_unlikely(names):
+    if pairs.are_copies(names):
         return pairs.agreeing_val_rows(names)
-
-    # Only some of these rows are the same, or some of the columns have been rewritten.
-    telling = [name for name in names if name in trained.telling]
-    if telling and pairs.far_more_agree(telling):
-        return pairs.agreeing_val_rows(telling)
-    agreeing = [name for name in telling if pairs.far_more_agree([name])]
-    if len(agreeing) > len(telling) / 2 and pairs.far_more_agree(agreeing):
-        return pairs.agreeing_val_rows(agreeing)
+    measured = pairs.agreeing_measurements([name for name in names if name in trained.telling])
+    if measured:
+        return pairs.agreeing_val_rows(measured)
+    if trained.target in names and not trained.is_numbered_by_class and pairs.labels_follow(trained.target):
+        return pairs.agreeing_val_rows([])
     return none
 
 
@@ -97,6 +103,7 @@ class _Pairs:
     """Trained rows, each with a validation row of the same key. Of several rows with one key, the best fits pair up."""
 
     def __init__(self, trained: Rows, keys: np.ndarray, val: Rows, val_keys: np.ndarray, meets: np.ndarray) -> None:
+        self._numbered_by = trained.target if trained.is_numbered_by_class else None
         self._val = _frame(val, val_keys)
         self._met = _frame(trained.take(meets), keys[meets])
         self._val_sample = self._val.iloc[:: len(val) // _ROWS_FOR_CHANCE + 1]
@@ -111,21 +118,53 @@ class _Pairs:
     def agreeing_val_rows(self, names: list[str]) -> np.ndarray:
         return is_among(_hashes(self._val, [_KEY, *names]), _hashes(self._met, [_KEY, *names]))
 
-    def all_agree(self, names: list[str]) -> bool:
+    def are_copies(self, names: list[str]) -> bool:
+        """All pairs agree in everything, or nearly all in each column."""
         agreeing, _ = self._agreeing_and_chance(names)
-        return agreeing == self._count
+        if agreeing == self._count:
+            return not self._agree_trivially(names)
+        return all(self._nearly_all_agree(name) for name in names) and self._is_unlikely(names)
 
-    def nearly_all_agree(self, names: list[str]) -> bool:
-        agreeing, chance = self._agreeing_and_chance(names)
+    def agreeing_measurements(self, telling: list[str]) -> list[str]:
+        """All of these columns or most of them, if they show that at least some rows are the same."""
+        if not telling or self._far_more_agree(telling):
+            return telling
+        agreeing = [name for name in telling if self._far_more_agree([name])]
+        if len(agreeing) > len(telling) / 2 and self._far_more_agree(agreeing):
+            return agreeing
+        return []
+
+    def labels_follow(self, target: str) -> bool:
+        met = self._met.iloc[:: len(self._met) // _ROWS_FOR_CHANCE + 1]
+        val = self._val_met[is_among(self._val_met[_KEY].to_numpy(), met[_KEY].to_numpy())]
+        new = val.drop_duplicates(_KEY).set_index(_KEY)[target].loc[met[_KEY]]
+        return labels_depend(met[target].to_numpy(), new.to_numpy())
+
+    def _agree_trivially(self, names: list[str]) -> bool:
+        """The pairs are all alike, with cells that other data would well have in their place."""
+        cells = pd.unique(_hashes(self._met, names))
+        if len(cells) > 1:
+            return False
+        sides = [_hashes(side, names) for side in (self._trained_sample, self._val_sample)]
+        if all(is_sorted_by_class(side) for side in sides):
+            return True
+        return all((side == cells[0]).mean() ** self._count > _NO_EVIDENCE for side in sides)
+
+    def _nearly_all_agree(self, name: str) -> bool:
+        agreeing, chance = self._agreeing_and_chance([name])
+        cells = self._trained_sample[name]
+        chance = max(chance, (cells == cells.shift()).mean())  # in a sorted table, neighbours agree too
+        if name == self._numbered_by:
+            chance = 1.0
         return agreeing == self._count or agreeing / self._count > chance + _AGREEMENT * (1 - chance)
 
-    def far_more_agree(self, names: list[str]) -> bool:
+    def _far_more_agree(self, names: list[str]) -> bool:
         agreeing, chance = self._agreeing_and_chance(names)
-        return agreeing > _TIMES_CHANCE * chance * self._count and self.is_unlikely(names)
+        return agreeing > _TIMES_CHANCE * chance * self._count and self._is_unlikely(names)
 
-    def is_unlikely(self, names: list[str]) -> bool:
+    def _is_unlikely(self, names: list[str]) -> bool:
         agreeing, chance = self._agreeing_and_chance(names)
-        return _beyond_chance(agreeing, self._count, chance, _CHANCE_WITH_IDS)
+        return beyond_chance(agreeing, self._count, chance, _CHANCE_WITH_IDS)
 
     def _agreeing_and_chance(self, names: list[str]) -> tuple[int, float]:
         """How many pairs agree, and how likely one is to, judging by rows of different keys."""
@@ -162,7 +201,7 @@ def _only_reuses_a_counter(trained: Rows, val: Rows) -> bool:
     """Without id_col a column may still count the rows. Other data then agrees in it, and by chance in a label."""
     for counter in trained.counters:
         if counter in val.columns:
-            same = _same_by_key(trained, trained.columns[counter], val, val.columns[counter], list(val.columns))
+            same = _same_by_counter(trained, trained.columns[counter], val, val.columns[counter])
             return not same.any()
     return False
 
@@ -183,8 +222,8 @@ def _same_by_content(
     else:
         least_share *= trained.share_kept
     duplicates = max(_share_of_duplicates(known), _share_of_duplicates(asked), 1 / (len(known) + 1))
-    explained = min(_TIMES_THE_DUPLICATES * duplicates, duplicates + _LARGE_SHARE * (1 - duplicates))
-    is_leak = _beyond_chance(int(counted.sum()), len(counted), max(explained, least_share), _CHANCE_WITHOUT_IDS)
+    explained = min(_TIMES_THE_DUPLICATES * duplicates, duplicates + LARGE_SHARE * (1 - duplicates))
+    is_leak = beyond_chance(int(counted.sum()), len(counted), max(explained, least_share), _CHANCE_WITHOUT_IDS)
     return found & is_leak
 
 
@@ -197,12 +236,3 @@ def _content(rows: Rows, names: list[str], with_ids: bool) -> np.ndarray:
 
 def _share_of_duplicates(hashes: np.ndarray) -> float:
     return float(pd.Series(hashes).duplicated(keep=False).mean())
-
-
-def _beyond_chance(hits: int, tries: int, chance: float, level: float) -> bool:
-    """Whether so many hits, or more, are less likely than `level`."""
-    if not hits:
-        return False
-    from scipy.special import bdtrc  # slow to import
-
-    return bool(bdtrc(hits - 1, tries, chance) < level)

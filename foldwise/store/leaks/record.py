@@ -34,7 +34,7 @@ class Record:
         by_content: dict[str, Rows] = {}
         for rows in tables:
             rows = rows.thinned(ROWS_IN_A_FILE)
-            by_content.setdefault(digest([rows.checksum, rows.group_col]), rows)
+            by_content.setdefault(digest([rows.checksum, rows.group_col, rows.saw_the_future]), rows)
         return cls(list(by_content.values()), leak)
 
     def for_checkpoint(self) -> bytes:

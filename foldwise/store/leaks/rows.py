@@ -8,12 +8,16 @@ import pandas as pd
 from foldwise.config.options import Config, as_list
 from foldwise.core.tables import column_text
 from foldwise.predictions.splits import IS_PSEUDO
+from foldwise.store.leaks.chance import is_sorted_by_class
 from foldwise.store.leaks.hashing import EMPTY, combined, hash_keys, hash_values, sample_of
 
 _COLUMNS_KEPT = 6
 _COLUMNS_LOOKED_AT = 200
 _NO_LIMIT = 2**64 - 1
 _NEARLY_ALL = 0.8
+_IDS_TO_JUDGE_BY = 10
+_ROWS_TO_SORT = 50_000
+_CHANCE_OF_EQUAL_IDS = 0.01
 _SCALARS = (
     *("string", "categorical", "boolean", "integer", "floating", "mixed-integer-float", "decimal"),
     *("date", "datetime", "datetime64"),
@@ -29,23 +33,27 @@ class Rows:
     telling: list[str] = field(default_factory=list)  # the columns that no other data would agree in by chance
     counters: list[str] = field(default_factory=list)  # those that could serve as ids: 0, 1, 2, or 0.png, 1.png
     ids_are_telling: bool = False
+    target: str | None = None  # one of `columns`
+    is_numbered_by_class: bool = False  # then other data of a like size has like labels under these ids
     group_col: str | None = None
     groups: np.ndarray | None = None  # each one once
     limit: int = _NO_LIMIT  # a sample of a large table holds the rows whose `hashes` are below this
     held_out: int | None = None  # the `checksum` of the rows that were validated on, if they are of the same table
+    whole_table: list[int] | None = None  # then also the length and the `checksum` of both parts together
+    saw_the_future: bool = False  # of a time fold, with allow_leak
 
     @classmethod
     def of(cls, cfg: Config, table: pd.DataFrame) -> "Rows":
         """With the few columns that tell the most about a row."""
-        ids = None
-        if cfg.id_col in table:
-            ids = table[cfg.id_col]
         names = _columns_to_keep(cfg, table)
-        telling = [name for name in names if _is_telling(table[name], ids)]
+        telling = telling_columns(cfg, table)
         counters = [name for name in names if name not in telling and sample_of(table[name]).is_unique]
         rows = cls(None, {name: hash_values(table[name]) for name in names}, telling, counters)
-        if ids is not None:
-            rows = replace(rows, ids=hash_keys(ids), ids_are_telling=not is_numbered(ids))
+        if names and names[0] in as_list(cfg.target_cols):
+            rows = replace(rows, target=names[0], is_numbered_by_class=_is_numbered_by_class(cfg, table, names[0]))
+        if cfg.id_col in table:
+            ids = table[cfg.id_col]
+            rows = replace(rows, ids=hash_keys(ids), ids_are_telling=_are_telling(ids, len(ids)))
         if cfg.group_col in table:
             groups = pd.unique(hash_keys(table[cfg.group_col]))
             rows = replace(rows, group_col=cfg.group_col, groups=groups[groups != EMPTY])
@@ -53,10 +61,20 @@ class Rows:
 
     def alike(self, table: pd.DataFrame, id_col: str | None) -> "Rows":
         """Another table's rows, in those of these columns that it has."""
-        ids = None
-        if self.ids is not None and id_col in table:
-            ids = hash_keys(table[id_col])
-        return Rows(ids, {name: hash_values(table[name]) for name in self.columns if name in table})
+        rows = Rows(None, {name: hash_values(table[name]) for name in self.columns if name in table})
+        if self.ids is None or id_col not in table:
+            return rows
+        are_telling = self.ids_are_telling
+        if len(table) >= _IDS_TO_JUDGE_BY:  # these rows may have ids of several kinds
+            are_telling = _are_telling(table[id_col], len(self))
+        return replace(rows, ids=hash_keys(table[id_col]), ids_are_telling=are_telling)
+
+    def with_held_out(self, val: "Rows") -> "Rows":
+        """`val` is the rest of their table."""
+        return replace(self, held_out=val.checksum, whole_table=size_and_checksum(self, val))
+
+    def has_held_out(self, val: "Rows") -> bool:
+        return val.has_columns_of(self) and val.checksum == self.held_out
 
     def __len__(self) -> int:
         return max(map(len, self._arrays), default=0)
@@ -103,10 +121,47 @@ class Rows:
         return [self.ids, *self.columns.values()]
 
 
+def size_and_checksum(*parts: Rows) -> list[int]:
+    """The same however a table is split."""
+    return [sum(map(len, parts)), sum(part.checksum for part in parts) % 2**64]
+
+
 def is_numbered(column: pd.Series) -> bool:
     """Whether its values differ mainly in their digits, as 7, img_007.png and dates do. Other data may use them too."""
     values = column_text(sample_of(column)).drop_duplicates()
+    # Short hashes are mostly digits too, but unlike a counter in hex they begin with any character.
+    beginnings = values.str.extract(r"(?<![0-9A-Za-z])([0-9a-f])[0-9a-f]{7}")[0]
+    if beginnings.notna().mean() > _NEARLY_ALL and beginnings.nunique() > len("0123456789"):
+        return False
     return values.str.replace(r"\d+", "", regex=True).nunique() <= max(1, _NEARLY_ALL * len(values))
+
+
+def _are_telling(ids: pd.Series, other_ids: int) -> bool:
+    """Whether they are no counter, and so long that none would be among so many others by chance."""
+    if is_numbered(ids):
+        return False
+    length = column_text(sample_of(ids)).str.len().median()
+    return bool(len(ids) * other_ids * 16.0**-length < _CHANCE_OF_EQUAL_IDS)
+
+
+def _is_numbered_by_class(cfg: Config, table: pd.DataFrame, target: str) -> bool:
+    """In the order of the rows, or in that of the ids if the rows were shuffled afterwards."""
+    sample = table.iloc[:: len(table) // _ROWS_TO_SORT + 1]
+    labels = hash_values(sample[target])
+    if cfg.id_col in sample:
+        ids = column_text(sample[cfg.id_col])
+        counting_order = np.lexsort([ids.rank().to_numpy(), ids.str.len().to_numpy()])
+        if is_sorted_by_class(labels[counting_order]):
+            return True
+    return is_sorted_by_class(labels)
+
+
+def telling_columns(cfg: Config, table: pd.DataFrame) -> list[str]:
+    """Those that `Rows.of` would name, without hashing anything."""
+    ids = None
+    if cfg.id_col in table:
+        ids = table[cfg.id_col]
+    return [name for name in _columns_to_keep(cfg, table) if _is_telling(table[name], ids)]
 
 
 def _columns_to_keep(cfg: Config, table: pd.DataFrame) -> list[str]:

@@ -7,6 +7,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from foldwise.config.options import Config, as_list
@@ -24,6 +25,8 @@ PSEUDO_RECORD = "pseudo.json"
 _FOR_COPIES = Path(".foldwise", "teachers")  # in the working folder
 _SAME_LABELS = 0.99  # a text file may round a few
 _LABELS_KEPT = 8
+_ROUNDING = 0.1  # of the labels' standard deviation
+_VALUES_OF = "values of "  # before the name of a column that holds the bits of float32 labels, and no hashes
 
 
 def teachers_file(table: str | Path) -> Path:
@@ -38,8 +41,10 @@ def write_teachers(cfg: Config, table: Path, rows: pd.DataFrame, teachers: Recor
         return
     targets = tuple(as_list(cfg.target_cols))
     names = [name for name in added if name.startswith(targets)][:_LABELS_KEPT]  # with the classes' probabilities
-    labels = Rows(hash_keys(added[cfg.id_col]), {name: hash_values(added[name]) for name in names})
-    labels = labels.thinned(ROWS_IN_A_CHECKPOINT)
+    columns = {name: hash_values(added[name]) for name in names}
+    for name in added[names].select_dtypes("floating"):
+        columns[f"{_VALUES_OF}{name}"] = added[name].to_numpy(np.float32, na_value=np.nan).view(np.uint32)
+    labels = Rows(hash_keys(added[cfg.id_col]), columns).thinned(ROWS_IN_A_CHECKPOINT)
     Record([labels, *teachers.tables]).save(teachers_file(table))
 
     small = Record([labels, *(each.thinned(ROWS_IN_A_CHECKPOINT) for each in teachers.tables)])
@@ -65,9 +70,12 @@ def possible_teachers(cfg: Config, table: str, train: pd.DataFrame) -> list[Reco
         of_format_1 = _named_by_pseudo_json(Path(table))
         if of_format_1:
             return [of_format_1]
-    records = [record for record in map(Record.load, files) if _has_labels_of(record, added, cfg)]
+    known = [Record.load(file) for file in files]
+    records = [record for record in known if _has_labels_of(record, added, cfg)]
     if not records and own and _has_ids_of(own, added, cfg):  # the labels were edited in place
         records = [own]
+    if not records and IS_PSEUDO in added:
+        records = _nearest(known, added, cfg)
     return [Record(record.tables[1:]) for record in records]
 
 
@@ -94,6 +102,28 @@ def _has_labels_of(record: Record, added: pd.DataFrame, cfg: Config) -> bool:
     if are_soft:
         return bool(agrees.mean() >= _SAME_LABELS)
     return IS_PSEUDO in added and bool(agrees.all())  # or they may be the true labels
+
+
+def _nearest(records: list[Record], added: pd.DataFrame, cfg: Config) -> list[Record]:
+    """Those whose labels may have been rounded to these. Other folds' teachers come close too, but less so."""
+    distances = [_distance(record.tables[0], added, cfg) for record in records]
+    limit = min([_ROUNDING, *distances])
+    return [record for record, distance in zip(records, distances, strict=True) if distance <= limit]
+
+
+def _distance(labels: Rows, added: pd.DataFrame, cfg: Config) -> float:
+    """The mean difference of the soft labels, in their standard deviations."""
+    names = [name for name in added.select_dtypes("number") if f"{_VALUES_OF}{name}" in labels.columns]
+    given = pd.DataFrame({name: labels.columns[f"{_VALUES_OF}{name}"].view(np.float32) for name in names})
+    if given.empty:
+        return np.inf
+    given = given.groupby(labels.ids).mean()
+    found = added[names].groupby(hash_keys(added[cfg.id_col])).mean()
+    still_there = given.index.intersection(found.index)
+    if len(still_there) <= min(len(given), len(found) * labels.share_kept) / 2:
+        return np.inf
+    differences = (given.loc[still_there] - found.loc[still_there]).abs()
+    return float(np.nan_to_num((differences.mean() / given.std()).mean(), nan=np.inf))
 
 
 def _has_ids_of(record: Record, added: pd.DataFrame, cfg: Config) -> bool:
