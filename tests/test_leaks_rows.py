@@ -172,6 +172,14 @@ def test_labels_that_follow_the_old_ones_show_the_same_data_under_counters(relab
         assert inherited(images(seed, "png256/"), val) is None, seed
 
 
+def test_other_data_whose_labels_have_the_same_trend():
+    def drifting(seed):
+        return make("label", 5000).assign(y=np.random.default_rng(seed).random(5000) < np.linspace(0, 1, 5000))
+
+    for seed in range(1, 11):
+        assert inherited(drifting(seed), drifting(0)[::5]) is None, seed
+
+
 def test_few_rows_and_rare_classes_under_counters():
     rare = make("label", 500).assign(y=lambda table: (table.id % 47 == 3).astype(int))
     assert leak_in_split(config(fold=None), rare, rare[:100])

@@ -6,7 +6,7 @@ import pandas as pd
 from foldwise.store.leaks.hashing import combined
 
 _FAR_BEYOND_CHANCE = 0.0001
-_HINT_OF_ORDER = 0.05
+_HINT_OF_ORDER = 0.02
 
 
 def beyond_chance(hits: int, tries: int, chance: float, level: float) -> bool:
@@ -21,12 +21,9 @@ def beyond_chance(hits: int, tries: int, chance: float, level: float) -> bool:
 def labels_depend(old: np.ndarray, new: np.ndarray) -> bool:
     """Whether the labels of the same rows, in their table's order, are kept, renamed or merged."""
     # Runs and trends make other data agree too. So go by rows so far apart that a neighbour's label tells nothing.
-    while _log_bayes_factor(old[1:], new[:-1]) > -np.log(_HINT_OF_ORDER):
+    while _depend(old[1:], new[:-1], _HINT_OF_ORDER) or _depend(old[1:], old[:-1], _HINT_OF_ORDER):
         old, new = old[::2], new[::2]
-    shares = [pd.Series(labels).value_counts(normalize=True) for labels in (old, new)]
-    chance = min(1.0, (shares[0] * shares[1]).sum())
-    are_kept = beyond_chance(int((old == new).sum()), len(old), chance, _FAR_BEYOND_CHANCE)
-    return are_kept or _log_bayes_factor(old, new) > -np.log(_FAR_BEYOND_CHANCE)
+    return _depend(old, new, _FAR_BEYOND_CHANCE)
 
 
 def is_sorted_by_class(labels: np.ndarray) -> bool:
@@ -34,6 +31,13 @@ def is_sorted_by_class(labels: np.ndarray) -> bool:
     classes = len(pd.unique(labels))
     runs = 1 + np.count_nonzero(labels[1:] != labels[:-1])
     return bool(runs <= 2 * classes <= len(labels))
+
+
+def _depend(old: np.ndarray, new: np.ndarray, level: float) -> bool:
+    shares = [pd.Series(labels).value_counts(normalize=True) for labels in (old, new)]
+    chance = min(1.0, (shares[0] * shares[1]).sum())
+    are_kept = beyond_chance(int((old == new).sum()), len(old), chance, level)
+    return are_kept or _log_bayes_factor(old, new) > -np.log(level)
 
 
 def _log_bayes_factor(old: np.ndarray, new: np.ndarray) -> float:

@@ -189,9 +189,8 @@ class Guard:
             return []
         name = f"the teachers of the pseudo-labels in {path}"
         way_out = "Give each fold its own table, with the list that `foldwise pseudo` prints, and keep its folds."
-        teachers = [
-            Ancestor(each, "pseudo-labels' teachers", name, way_out) for each in possible_teachers(cfg, path, train)
-        ]
+        records = possible_teachers(cfg, path, train, val if is_one_table(cfg, train) else None)
+        teachers = [Ancestor(each, "pseudo-labels' teachers", name, way_out) for each in records]
         if len(teachers) > 1 and val is not None:  # they gave the same labels, so any of them will do
             teachers = [each for each in teachers if not leak_from(each, cfg, val, train)] or teachers
         return teachers[:1]

@@ -1,10 +1,12 @@
 """Which models made a table's pseudo-labels, and the record that training on them inherits.
 
 A teachers' file is a record whose first table is the pseudo-labelled rows, by which a copy of them is known again.
+Its groups are the ids of the labelled rows that the teachers trained on.
 """
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from foldwise.core.files import digest
 from foldwise.predictions.splits import IS_PSEUDO
 from foldwise.store.leaks.ancestors import record_of_run
 from foldwise.store.leaks.hashing import hash_keys, hash_values, is_among
+from foldwise.store.leaks.overlap import equal_rows
 from foldwise.store.leaks.record import ROWS_IN_A_CHECKPOINT, Record
 from foldwise.store.leaks.rows import Rows
 from foldwise.store.migrations import read_stored
@@ -44,7 +47,8 @@ def write_teachers(cfg: Config, table: Path, rows: pd.DataFrame, teachers: Recor
     columns = {name: hash_values(added[name]) for name in names}
     for name in added[names].select_dtypes("floating"):
         columns[f"{_VALUES_OF}{name}"] = added[name].to_numpy(np.float32, na_value=np.nan).view(np.uint32)
-    labels = Rows(hash_keys(added[cfg.id_col]), columns).thinned(ROWS_IN_A_CHECKPOINT)
+    labels = Rows(hash_keys(added[cfg.id_col]), columns)
+    labels = replace(labels, groups=_ids_trained_on(cfg, rows, teachers)).thinned(ROWS_IN_A_CHECKPOINT)
     Record([labels, *teachers.tables]).save(teachers_file(table))
 
     small = Record([labels, *(each.thinned(ROWS_IN_A_CHECKPOINT) for each in teachers.tables)])
@@ -52,8 +56,11 @@ def write_teachers(cfg: Config, table: Path, rows: pd.DataFrame, teachers: Recor
         small.save(_FOR_COPIES / f"{digest(small.to_bytes())}.npz")
 
 
-def possible_teachers(cfg: Config, table: str, train: pd.DataFrame) -> list[Record]:
-    """The records of those whose labels `train` has. Several, if the teachers of several tables agreed."""
+def possible_teachers(cfg: Config, table: str, train: pd.DataFrame, val: pd.DataFrame | None) -> list[Record]:
+    """The records of those whose labels `train` has. Several, if the teachers of several tables agreed.
+
+    `val` is the rest of that table, if it is validated on.
+    """
     table = os.path.realpath(table)
     own_file = teachers_file(table)
     files = [*sorted(own_file.parent.glob(teachers_file("*").name)), *sorted(_FOR_COPIES.glob("*.npz"))]
@@ -72,11 +79,35 @@ def possible_teachers(cfg: Config, table: str, train: pd.DataFrame) -> list[Reco
             return [of_format_1]
     known = [Record.load(file) for file in files]
     records = [record for record in known if _has_labels_of(record, added, cfg)]
-    if not records and own and _has_ids_of(own, added, cfg):  # the labels were edited in place
+    if records:
+        return [Record(record.tables[1:]) for record in records]
+    if own and _has_ids_of(own, added, cfg):  # the labels were edited in place
         records = [own]
-    if not records and IS_PSEUDO in added:
+    elif IS_PSEUDO in added:
         records = _nearest(known, added, cfg)
-    return [Record(record.tables[1:]) for record in records]
+    return [_with_edited_rows(record, cfg, val) for record in records]
+
+
+def _ids_trained_on(cfg: Config, rows: pd.DataFrame, teachers: Record) -> np.ndarray:
+    """Of the rows that some fold validates on."""
+    if "fold" in rows:
+        rows = rows[rows["fold"] != -1]
+    found = np.zeros(len(rows), dtype=bool)
+    for trained in teachers.tables:
+        alike = trained.alike(rows, cfg.id_col)
+        if alike.ids is not None:
+            found |= equal_rows(trained, alike)
+    return pd.unique(hash_keys(rows.loc[found, cfg.id_col]))
+
+
+def _with_edited_rows(record: Record, cfg: Config, val: pd.DataFrame | None) -> Record:
+    """Rounding a table changes its labelled rows too, so the teachers' record gets them as they are now."""
+    labels, *tables = record.tables
+    if val is not None and labels.groups is not None:
+        seen = val[is_among(hash_keys(val[cfg.id_col]), labels.groups)]
+        if len(seen):
+            tables.append(Rows.of(cfg, seen))
+    return Record(tables)
 
 
 def _added_rows(table: pd.DataFrame) -> pd.DataFrame:
