@@ -31,10 +31,11 @@ def main() -> None:
     files = parser.parse_args().files
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         make_data(files)
+        cfg = Config(train_df="train.csv", test_df="test.csv", project_dir=Path.cwd())
         started = time.perf_counter()
         os.listdir("images")
         listed = time.perf_counter()
-        NamedData(Config(train_df="train.csv", test_df="test.csv")).with_samples("data_folder", "images")
+        NamedData(cfg).with_samples("data_folder", "images")
         seconds = time.perf_counter() - listed
     print(f"{files:,} files: {seconds:.2f} s, {seconds / (listed - started):.0f} times as long as listing them")
 

@@ -260,7 +260,7 @@ def test_bad_input_is_named_and_nothing_is_written(project, flags, cause):
 
 
 @pytest.mark.parametrize(
-    ("folds", "cause"), [(3, "lists 2 tables, but there is a fold 2"), (2, "has no rows of fold 1")]
+    ("folds", "cause"), [(3, "lists 2 tables, but there is a fold 2"), (2, "A list gives each fold its own table")]
 )
 def test_a_list_of_tables_is_not_taken_for_their_union(project, folds, cause):
     project.train("-C", "cfg_toy", "--name", "first")
