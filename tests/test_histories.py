@@ -64,13 +64,23 @@ class History:
         assert outcome.status in (0, -9), outcome.text
 
     def comment(self):
-        file = self.rng.choice(["models/mdl_toy.py", "data/ds_toy.py", "metrics.py", "train.py", "configs/cfg_toy.py"])
-        self.project.append(file, f"# note {self.rng.random()}")
+        for file in ("models/mdl_toy.py", "data/ds_toy.py", "metrics.py", "train.py", "configs/cfg_toy.py"):
+            self.project.append(file, f"# note {self.rng.random()}")
 
-    def edit(self):
-        key, values = self.rng.choice([("lr", [0.05, 0.02]), ("scale", [1.0, 0.5]), ("metric", ["rmse", "mae"])])
+    def edit(self, keys=("lr", "scale", "metric")):
+        key = self.rng.choice(keys)
+        values = {"lr": [0.05, 0.02], "scale": [1.0, 0.5], "metric": ["rmse", "mae"]}[key]
         self.earlier_settings.append(self.settings)
         self.write(self.settings | {key: next(value for value in values if value != self.settings[key])})
+
+    def try_other_weights(self):
+        self.edit(["lr", "scale"])
+        self.train()
+
+    def return_to_the_start(self):
+        while self.earlier_settings:
+            self.go_back()
+        self.cv()
 
     def go_back(self):
         if self.earlier_settings:
@@ -166,10 +176,10 @@ def score_of(errors, metric):
 @pytest.mark.parametrize("seed", range(HISTORIES))
 def test_the_guarantee_holds_after_each_step(project, seed):
     history = History(project, seed)
-    moves = ["train", "train", "kill", "comment", "edit", "edit", "go_back", "go_back", "tta", "cv"]
+    moves = ["train", "kill", "comment", "edit", "try_other_weights", "go_back", "tta", "cv"]
     history.rng.shuffle(moves)
-    moves.insert(history.rng.randrange(3), "blend")
-    for move in [*moves, "cv"]:
+    first = history.rng.choice(["train", "kill", "comment"])
+    for move in [first, "blend", *moves, "return_to_the_start"]:
         print(move, history.settings)
         getattr(history, move)()
         history.assert_the_guarantee()
