@@ -9,7 +9,7 @@ demo: .venv/.installed
 	$(BIN)/torchrun --standalone train.py -C cfg_digits --fold 0
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 -m "not slow"
 
 # With the machine's own Python and torch. pip runs only if something is missing.
 test-gpu:

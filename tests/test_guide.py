@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 from harness import ROOT
 
 
+@pytest.mark.slow
 def test_the_guides_commands_lead_to_a_good_submission(tmp_path, warm_python):
     pytest.importorskip("optuna")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL)

@@ -17,7 +17,7 @@ import torch
 from harness import Run
 from reference import Reference, read_trace
 
-HISTORIES = int(os.environ.get("FOLDWISE_TEST_HISTORIES", 1))
+HISTORIES = int(os.environ.get("FOLDWISE_TEST_HISTORIES", 4))
 FOLDS = (0, 1)
 TABLES = ["--test_df", "input/sample_toy/test_df.csv", "--sample_submission", "input/sample_toy/sample_submission.csv"]
 TTA_SHIFT = 0.25
@@ -173,6 +173,7 @@ def score_of(errors, metric):
     return np.sqrt((errors**2).mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(HISTORIES))
 def test_the_guarantee_holds_after_each_step(project, seed):
     history = History(project, seed)

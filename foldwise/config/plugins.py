@@ -6,6 +6,7 @@ They keep their bare names on `sys.path`, so that `spawn` and `forkserver` worke
 import importlib
 import importlib.machinery as machinery
 import importlib.util
+import os
 import symtable
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -166,10 +167,10 @@ def is_plugin_module(name: str | None) -> bool:
 
 
 def module_file(folder: Path, name: str) -> Path | None:
-    stem = folder.joinpath(*name.split("."))
-    for file in (Path(f"{stem}.py"), stem / "__init__.py"):
-        if file.is_file():
-            return file
+    stem = os.path.join(folder, *name.split("."))  # quicker than a Path for each of many guesses
+    for file in (f"{stem}.py", os.path.join(stem, "__init__.py")):
+        if os.path.isfile(file):
+            return Path(file)
     return None
 
 

@@ -74,7 +74,7 @@ class _Finder:
             return
         yield from map(Source, _module_files(name, self._folders))
         root = self._root_of(top)
-        if root and root not in map(Path.resolve, self._folders):
+        if root and root not in self._folders and root not in map(Path.resolve, self._folders):
             yield from (Source(file, root) for file in _module_files(name, [root]))
 
 

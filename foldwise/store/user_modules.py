@@ -12,20 +12,20 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def is_users_file(file: object) -> bool:
-    return isinstance(file, str) and os.path.isabs(file) and _is_users_file(file)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_users_file(file: str) -> bool:
-    path = Path(os.path.realpath(file))
-    if {"site-packages", "dist-packages"} & set(path.parts):
+    """Asked of thousands of modules, so the file's spelling is tried before its real path."""
+    if not isinstance(file, str) or _is_in_a_library(file) or not os.path.isabs(file):
         return False
-    return not any(path.is_relative_to(folder) for folder in _library_folders())
+    return not _is_in_a_library(os.path.realpath(file))
+
+
+def _is_in_a_library(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file or file.startswith(_library_folders())
 
 
 @functools.cache
-def _library_folders() -> list[Path]:
-    return [_PACKAGE.resolve(), *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib"))]
+def _library_folders() -> tuple[str, ...]:
+    folders = [_PACKAGE, sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib")]
+    return tuple(os.path.realpath(folder) + os.sep for folder in folders)
 
 
 def users_root_of(name: str, project: Path) -> Path | None:

@@ -1,9 +1,11 @@
 """The versions of what a run has imported. They are recorded, and are no part of its identity."""
 
+import functools
 import os
 import platform
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from foldwise import __version__
@@ -17,15 +19,16 @@ def imported_versions() -> dict[str, str]:
     for folder in filter(os.path.isdir, sys.path):
         for info in Path(folder).glob("*.dist-info"):
             name, _, version = info.stem.rpartition("-")
-            if _modules_of(info, name) & imported:
+            if name.lower() in imported or _modules_of(info) & imported:
                 libraries.setdefault(name.lower().replace("_", "-"), version)
     return versions | {name: libraries[name] for name in sorted(libraries) if name not in versions}
 
 
-def _modules_of(info: Path, name: str) -> set[str]:
+@functools.cache
+def _modules_of(info: Path) -> set[str]:
     """`importlib.metadata.packages_distributions` tells the same, but takes seconds."""
-    try:
-        record = (info / "RECORD").read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return {name.lower()}
-    return set(re.findall(r"^(\w+)(?:/__init__)?\.py,", record, re.MULTILINE)) | {name.lower()}
+    with suppress(OSError):
+        return set((info / "top_level.txt").read_text(encoding="utf-8").split())
+    with suppress(OSError):
+        return set(re.findall(r"\n(\w+)(?:/__init__)?\.py,", "\n" + (info / "RECORD").read_text(encoding="utf-8")))
+    return set()
