@@ -24,7 +24,7 @@ def _is_in_a_library(file: str) -> bool:
 
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
-    folders = [_PACKAGE, sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib")]
+    folders = [str(_PACKAGE), sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib")]
     return tuple(os.path.realpath(folder) + os.sep for folder in folders)
 
 
