@@ -35,6 +35,7 @@ _MODULES = {
     "engine.step.optimizers": ["build_optimizer", "parameter_groups"],
     "engine.step.progress": ["Progress"],
     "engine.step.schedules": ["build_scheduler"],
+    "predictions.arrays": ["array_column"],
     "predictions.outputs": ["to_predictions"],
     "predictions.scoring": ["import_metric", "stock_metric"],
     "predictions.splits": ["Tables", "read_tables"],
@@ -79,6 +80,7 @@ if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.engine.step.optimizers import build_optimizer as build_optimizer, parameter_groups as parameter_groups
     from foldwise.engine.step.progress import Progress as Progress
     from foldwise.engine.step.schedules import build_scheduler as build_scheduler
+    from foldwise.predictions.arrays import array_column as array_column
     from foldwise.predictions.outputs import to_predictions as to_predictions
     from foldwise.predictions.scoring import import_metric as import_metric, stock_metric as stock_metric
     from foldwise.predictions.splits import Tables as Tables, read_tables as read_tables

@@ -41,7 +41,9 @@ class _Tables:
     table_encoding: str | None = option(
         None, "The encoding of the tables that are not UTF-8, such as cp1252 or utf-16.", "execution"
     )
-    id_col: str | None = option(None, "The column that identifies a row.", "score")
+    id_col: list[str] | str | None = option(
+        None, "The column that identifies a row, or several that do so together.", "score"
+    )
     target_cols: list[str] | str | None = option(None, "The columns to predict.")
     label_range: dict[str, list[float]] | None = option(
         None, "Each target's lowest and highest label in a submission. The tables' if unset.", "outputs"
@@ -218,7 +220,7 @@ class _Saving:
     save_only_last_ckpt: bool = option(False, "Write the last checkpoint only at the end.", "execution")
     save_weights_only: bool = option(False, "Leave optimizer, schedule and scaler out of checkpoints.", "execution")
     keep_checkpoints: int = option(0, "Also keep the weights of so many latest evaluations.", "execution", minimum=0)
-    save_val_data: bool = option(True, "Write the gathered validation outputs.", "execution")
+    save_val_data: bool = option(True, "Write the gathered validation and test outputs.", "execution")
     save_steps: int = option(0, "Save a resume state every so many steps.", "execution", minimum=0)
     save_minutes: float = option(15.0, "Save one at least this often.", "execution", minimum=0, off=0.0)
     resume: str = option(

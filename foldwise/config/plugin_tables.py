@@ -21,7 +21,7 @@ def use_encoding_of(cfg: Config) -> None:
 
 def read_table(
     path: str | Path,
-    id_col: str | None = None,
+    id_col: str | Sequence[str] | None = None,
     *,
     as_text: bool = False,
     text_cols: Sequence[str] = (),

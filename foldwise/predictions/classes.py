@@ -1,10 +1,12 @@
 """How classes are spelled and ordered."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from foldwise.config.options import Config, as_list
 
 
 def label_text(label: Any) -> str:
@@ -12,6 +14,18 @@ def label_text(label: Any) -> str:
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return str(int(label))
     return str(label)
+
+
+def listed_classes(cfg: Config, target: str) -> list[str]:
+    """Those in the config's `classes`: a list for a lone target, or a list for each target by name. Else none."""
+    listed = getattr(cfg, "classes", None)
+    if isinstance(listed, Mapping):
+        listed = listed.get(target)
+    elif as_list(cfg.target_cols) != [target]:
+        return []
+    if not isinstance(listed, list | tuple | range | np.ndarray | pd.Index):
+        return []
+    return [label_text(label) for label in listed]
 
 
 def class_column(target: str, name: str) -> str:

@@ -42,12 +42,11 @@ class Judge:
 
     def scores(self, values: np.ndarray | None = None) -> dict[str, float]:
         """Of `values`, or of its own predictions. The metric gets copies, since it may change them."""
-        if values is None:
-            frame = self.predictions.frame.copy()
-        else:
-            frame = self.predictions.with_array(self.columns, values).frame
+        predictions = self.predictions
+        if values is not None:
+            predictions = predictions.with_numbers(self.columns, values)
         with redirect_stdout(io.StringIO()):
-            return as_scores(self.calc_metric(self.cfg, frame, self.rows.copy(), "val"))
+            return as_scores(self.calc_metric(self.cfg, predictions.to_frame(), self.rows.copy(), "val"))
 
     def score(self, values: np.ndarray | None = None) -> float:
         return self.scores(values).get("score", math.nan)
@@ -108,7 +107,7 @@ class StockJudge:
                 places = [columns.index(column) for column in predictions.columns_of(name)]
                 targets[name] = JudgedTarget(places, rows[name].notna().to_numpy(), values.truth, values.classes)
             judge = cls(metric, metric_mode(cfg), columns, targets)
-            stock_score = judge.score(predictions.array(columns))
+            stock_score = judge.score(predictions.numbers(columns))
         except (UsageError, ValueError):  # an edited metric may take what the stock one does not
             return None
         if not math.isclose(stock_score, score, rel_tol=1e-9):

@@ -13,6 +13,7 @@ import pandas as pd
 from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import metric_file, run_file
 from foldwise.core.errors import UsageError
+from foldwise.predictions.keys import has_key, ids_of
 from foldwise.predictions.metrics import Metric, require_metric
 from foldwise.predictions.outputs import to_predictions
 from foldwise.predictions.table import Predictions
@@ -52,8 +53,8 @@ def _beside_the_rows(cfg: Config, output: Any, df: pd.DataFrame) -> Predictions:
     if not isinstance(output, pd.DataFrame):
         output = to_predictions(cfg, df, output)
     predictions = Predictions.from_frame(output, cfg)
-    if cfg.id_col in output and cfg.id_col in df and predictions.ids.is_unique:
-        return predictions.pick(df[cfg.id_col], "the table")
+    if has_key(output, cfg.id_col) and has_key(df, cfg.id_col) and predictions.ids.is_unique:
+        return predictions.pick(ids_of(df, cfg.id_col), "the table")
     if len(predictions) != len(df):
         raise UsageError(f"There are {len(predictions)} predictions for {len(df)} rows.")
     return predictions

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from foldwise.config.plugins import submission_writer
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import read_table
+from foldwise.predictions.classes import label_text
 from foldwise.predictions.metrics import find_metric
 
 FOLDS_SHOWN = 12
@@ -90,6 +92,15 @@ class Tables:
         if self.train is None:
             return None
         return label_range(cfg, [rows for rows in (self.train, self.val) if rows is not None])
+
+    def true_labels(self, target: str) -> set[str]:
+        """As they are spelled. None if the target's cells hold lists."""
+        labels: set[str] = set()
+        for rows in (self.train, self.val):
+            if rows is not None and target in rows:
+                with suppress(TypeError):
+                    labels.update(map(label_text, rows[target].dropna().unique()))
+        return labels
 
     def to_evaluate(self, cfg: Config) -> dict[str, pd.DataFrame | None]:
         """The rows of each stage that this run evaluates."""

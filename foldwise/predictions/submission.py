@@ -62,7 +62,7 @@ def submission_of_average(cfg: Config, predictions: Predictions) -> pd.DataFrame
     if submission_writer(cfg) and not own_to_submission(cfg):
         warn("No submission is written: create_submission takes one model's outputs. For averages, add to_submission.")
         return None
-    return make_submission(cfg, predictions.frame, cfg.sample_submission)
+    return make_submission(cfg, predictions.to_frame(), cfg.sample_submission)
 
 
 def _shared_id_column(cfg: Config, sample: pd.DataFrame, output: pd.DataFrame, sample_path: str) -> str:
@@ -114,7 +114,7 @@ class _Filler:
         if name in self.rows.frame:
             return self._from_own_column(name, examples)
         if name in self.rows.classes:
-            probabilities = self.rows.array(self.rows.columns_of(name))
+            probabilities = self.rows.numbers(self.rows.columns_of(name))
             cells = self._from_probabilities(probabilities, self.rows.classes[name], examples)
             return pd.Series(cells).where(np.isfinite(probabilities).all(axis=1))
         targets = as_list(self.cfg.target_cols)

@@ -2,51 +2,52 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_numeric_dtype
+from pandas.api.types import is_numeric_dtype
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, first_few
-from foldwise.core.tables import read_table, write_table
+from foldwise.predictions.arrays import holds_arrays, own_copy, tensors_as_arrays
 from foldwise.predictions.classes import class_column
-
-
-def positions_of(ids: pd.Series, among: pd.Series) -> np.ndarray:
-    """The join by id: where each id stands in `among`, which holds none twice. -1 for one that it lacks."""
-    if ids.dtype != among.dtype:  # only one table's ids all look like numbers
-        ids = ids.astype(str)
-        among = among.astype(str)
-    return pd.Index(among).get_indexer(ids)
+from foldwise.predictions.combining import combine_arrays, mean, vote_on_column
+from foldwise.predictions.keys import Key, ids_of, positions_of
+from foldwise.predictions.roles import Roles, TrueLabels, find_roles
+from foldwise.predictions.storage import read_predictions, write_predictions
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """The key, a column for each numeric target, a probability column for each class, and any others.
+    """The key, and columns of numbers, of classes' probabilities, of hard labels, of arrays, or of any other text.
 
-    Out-of-fold predictions have a column `fold` too. Plug-ins and notebooks get `frame`.
+    Out-of-fold predictions have a column `fold` too. Plug-ins and notebooks get `to_frame()`.
     """
 
     frame: pd.DataFrame
-    id_col: str | None
-    classes: Mapping[str, list[str]] = field(default_factory=dict)  # of each target that has some, in column order
+    id_col: Key
+    roles: Roles = field(default_factory=Roles)
     name: str = "the predictions"  # for messages
 
     @classmethod
     def from_frame(
-        cls, frame: pd.DataFrame, cfg: Config, name: str = "the predictions", targets: Iterable[str] | None = None
+        cls,
+        frame: pd.DataFrame,
+        cfg: Config,
+        name: str = "the predictions",
+        targets: Iterable[str] | None = None,
+        true_labels: TrueLabels | None = None,
     ) -> "Predictions":
-        """Reads the classes of `targets` (the config's) out of the column names. Nothing else does."""
+        """A plug-in's table, with the classes of `targets` (the config's)."""
         if targets is None:
             targets = as_list(cfg.target_cols)
-        classes = {}
-        for target in targets:
-            found = _classes_in_column_names(frame, target, cfg)
-            if found:
-                classes[target] = found
-        return cls(frame, cfg.id_col, classes, name)
+        for column in _array_columns(frame):
+            frame = frame.copy(deep=False)
+            frame[column] = tensors_as_arrays(frame[column])
+        return cls(frame, cfg.id_col, find_roles(frame, cfg, targets, true_labels), name)
 
     @classmethod
     def without_rows(cls, columns: Sequence[str], cfg: Config) -> "Predictions":
@@ -55,32 +56,63 @@ class Predictions:
 
     @classmethod
     def load(cls, file: Path, cfg: Config) -> "Predictions":
-        """A file that `save` wrote. It is UTF-8, whatever the config's table_encoding."""
-        frame = read_table(file, cfg.id_col)
-        # In a column of texts, an empty mask and the class None are predictions, and no gaps.
-        texts = [name for name in frame if infer_dtype(frame[name]) == "string" and frame[name].hasnans]
-        if texts:
-            frame = read_table(file, cfg.id_col, text_cols=texts)
-        return cls.from_frame(frame, cfg, str(file))
+        """What `save` wrote."""
+        frame, roles = read_predictions(file, cfg.id_col)
+        if roles is None:  # format 1 tells them only by the columns' names and types
+            return cls.from_frame(frame, cfg, str(file))
+        return cls(frame, cfg.id_col, roles, str(file))
 
     def save(self, file: Path) -> None:
-        write_table(self.frame, file)
+        write_predictions(self.frame, self.id_col, self.roles, self.array_columns, file)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A copy that a plug-in may change, arrays included. `from_frame` finds the roles in it again."""
+        frame = self.frame.copy()
+        for column in self.array_columns:
+            frame[column] = own_copy(frame[column])
+        return self.roles.attach_to(frame)
 
     def __len__(self) -> int:
         return len(self.frame)
 
     @property
+    def key_columns(self) -> list[str]:
+        return as_list(self.id_col)
+
+    @cached_property
     def ids(self) -> pd.Series:
-        return self.frame[self.id_col]
+        return ids_of(self.frame, self.id_col)
 
     @property
     def folds(self) -> np.ndarray:
         return self.frame["fold"].to_numpy()
 
     @property
+    def classes(self) -> Mapping[str, list[str]]:
+        """Of each target that has a probability for each, in their order."""
+        return self.roles.classes
+
+    @property
+    def value_columns(self) -> list[str]:
+        """All but the key and `fold`."""
+        others = {*self.key_columns, "fold"}
+        return [name for name in self.frame if name not in others]
+
+    @property
     def numeric_columns(self) -> list[str]:
-        numeric = self.frame.head(0).select_dtypes(["number", "bool"])
-        return [name for name in numeric if name not in (self.id_col, "fold")]
+        """Hard labels that are numbers are among them."""
+        numeric = set(self.frame.head(0).select_dtypes(["number", "bool"]))
+        return [name for name in self.value_columns if name in numeric]
+
+    @cached_property
+    def array_columns(self) -> list[str]:
+        return _array_columns(self.frame)
+
+    @property
+    def uncombinable_columns(self) -> list[str]:
+        """Text that is no class, say. An average keeps such a column only if all parts agree on it."""
+        combinable = {*self.numeric_columns, *self.array_columns, *self.roles.hard_labels}
+        return [name for name in self.value_columns if name not in combinable]
 
     def columns_of(self, target: str) -> list[str]:
         """The columns that predict a target: one for each of its classes, or its own, or none."""
@@ -103,22 +135,25 @@ class Predictions:
     def has_numbers_for(self, target: str) -> bool:
         return target in self.classes or is_numeric_dtype(self.frame.get(target))
 
-    def array(self, columns: Sequence[str]) -> np.ndarray:
+    def numbers(self, columns: Sequence[str]) -> np.ndarray:
         """Rows x columns, as floats."""
         return self.frame[list(columns)].to_numpy(float)
 
     def named(self, name: str) -> "Predictions":
         return replace(self, name=name)
 
-    def with_array(self, columns: Sequence[str], values: np.ndarray) -> "Predictions":
+    def with_numbers(self, columns: Sequence[str], values: np.ndarray) -> "Predictions":
         """A copy with other values in these columns."""
         frame = self.frame.copy()
         frame[list(columns)] = values
         return replace(self, frame=frame)
 
-    def with_ids(self, ids: pd.Series) -> "Predictions":
-        """The same rows, under the ids as another table types them."""
-        return replace(self, frame=self.frame.assign(**{str(self.id_col): ids}))
+    def with_roles(self, roles: Roles) -> "Predictions":
+        return replace(self, roles=roles.within(self.frame))
+
+    def with_keys_of(self, rows: pd.DataFrame) -> "Predictions":
+        """The same rows, under the keys as a table beside them types them."""
+        return replace(self, frame=self.frame.assign(**{name: rows[name] for name in self.key_columns}))
 
     def with_folds(self, folds: int | np.ndarray) -> "Predictions":
         return replace(self, frame=self.frame.assign(fold=folds))
@@ -130,7 +165,7 @@ class Predictions:
 
     def select(self, columns: Sequence[str]) -> "Predictions":
         """The key and these columns."""
-        return self._with_fewer_columns(self.frame[[self.id_col, *columns]])
+        return self._with_fewer_columns(self.frame[[*self.key_columns, *columns]])
 
     def take(self, rows: np.ndarray) -> "Predictions":
         """By position, or by a mask."""
@@ -176,16 +211,14 @@ class Predictions:
         """The rows of all parts, which have the same columns."""
         first = parts[0]
         frame = pd.concat([part.frame for part in parts], ignore_index=True)
-        if frame[first.id_col].dtype == object:  # some parts' ids may all have looked like numbers
-            frame[first.id_col] = frame[first.id_col].astype(str)
-        return replace(first, frame=frame)
+        for name in first.key_columns:
+            if frame[name].dtype == object:  # some parts' ids may all have looked like numbers
+                frame[name] = frame[name].astype(str)
+        return replace(first, frame=frame, roles=_shared_roles(parts))
 
     @staticmethod
-    def average(parts: Sequence["Predictions"]) -> "Predictions":
-        """The mean of each number and of each class's probability, id by id, in the first part's order.
-
-        A column of text stays if all parts agree on it.
-        """
+    def average(parts: Sequence["Predictions"], weights: Sequence[float] | None = None) -> "Predictions":
+        """Id by id, in the first part's order: the mean of numbers, and the vote on hard labels. Weights sum to 1."""
         first, *others = parts
         if not others:
             return first
@@ -195,48 +228,50 @@ class Predictions:
                 raise UsageError(
                     f"Only one of {first.name} and {part.name} has the columns {first_few(sorted(unshared))}."
                 )
-        frames = [first.frame] + [part.align(first.ids, first.name).frame for part in others]
+        parts = [first] + [part.align(first.ids, first.name) for part in others]
+        if weights is None:
+            weights = [1 / len(parts)] * len(parts)
+        roles = _shared_roles(parts)
 
-        averaged = {}
+        combined: dict[str, Any] = {}
         for name in first.frame:
-            columns = [frame[name] for frame in frames]
-            if name == first.id_col:
-                averaged[name] = first.ids
+            columns = [part.frame[name].reset_index(drop=True) for part in parts]
+            if name in first.key_columns:
+                combined[name] = columns[0]
+            elif name in roles.hard_labels:
+                combined[name] = vote_on_column(columns, weights, roles.hard_labels[name])
             elif all(is_numeric_dtype(column) for column in columns):
-                averaged[name] = sum(column.to_numpy(float) for column in columns) / len(columns)
+                combined[name] = mean([column.to_numpy(float) for column in columns], weights)
+            elif any(name in part.array_columns for part in parts):
+                combined[name] = combine_arrays(columns, weights, first.ids)
             elif all(column.equals(columns[0]) for column in columns):
-                averaged[name] = columns[0]
-        return first._with_fewer_columns(pd.DataFrame(averaged))
+                combined[name] = columns[0]
+        frame = pd.DataFrame(combined)
+        return replace(first, frame=frame, roles=roles.within(frame))
 
     @staticmethod
     def average_folds(by_fold: Mapping[int | None, Sequence["Predictions"]]) -> "Predictions":
-        """The mean over each fold's seeds, and then over the folds."""
-        means = [Predictions.average(seeds).named(f"fold {fold}") for fold, seeds in by_fold.items()]
-        return Predictions.average(means)
+        """Each fold counts the same, however many seeds it has."""
+        parts = [part for seeds in by_fold.values() for part in seeds]
+        weights = [1 / len(by_fold) / len(seeds) for seeds in by_fold.values() for _ in seeds]
+        return Predictions.average(parts, weights)
 
     def _with_fewer_columns(self, frame: pd.DataFrame) -> "Predictions":
-        classes = {}
-        for target, names in self.classes.items():
-            kept = [name for name in names if class_column(target, name) in frame]
-            if kept:
-                classes[target] = kept
-        return replace(self, frame=frame, classes=classes)
+        return replace(self, frame=frame, roles=self.roles.within(frame))
 
 
-def _classes_in_column_names(frame: pd.DataFrame, target: str, cfg: Config) -> list[str]:
-    if is_numeric_dtype(frame.get(target)):
-        return []
-    prefix = class_column(target, "")
-    # Beside the target y, another target y_2 owns the columns y_2 and y_2_cat.
-    longer_targets = [other for other in as_list(cfg.target_cols) if other.startswith(prefix)]
-    their_prefixes = tuple(class_column(other, "") for other in longer_targets)
+def _array_columns(frame: pd.DataFrame) -> list[str]:
+    return [name for name, column in frame.select_dtypes(exclude="number").items() if holds_arrays(column)]
 
-    classes = []
-    for column in map(str, frame.columns):
-        if not column.startswith(prefix) or column == cfg.id_col:
-            continue
-        if column in longer_targets or column.startswith(their_prefixes):
-            continue
-        if is_numeric_dtype(frame[column]):
-            classes.append(column.removeprefix(prefix))
-    return classes
+
+def _shared_roles(parts: Sequence[Predictions]) -> Roles:
+    """A class of any part, and a column that holds hard labels in all."""
+    classes: dict[str, list[str]] = {}
+    for part in parts:
+        for target, names in part.classes.items():
+            classes[target] = list(dict.fromkeys([*classes.get(target, []), *names]))
+    hard_labels = {}
+    for name, order in parts[0].roles.hard_labels.items():
+        if all(name in part.roles.hard_labels for part in parts):
+            hard_labels[name] = order
+    return Roles(classes, hard_labels)

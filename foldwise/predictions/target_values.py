@@ -1,7 +1,7 @@
 """One target's true values beside their predictions, which is what a stock metric scores."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,9 @@ from pandas.api.types import is_numeric_dtype
 
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.predictions.classes import class_numbers, label_text
-from foldwise.predictions.table import Predictions
+
+if TYPE_CHECKING:
+    from foldwise.predictions.table import Predictions
 
 
 def round_half_up(values: Any) -> np.ndarray:
@@ -29,7 +31,7 @@ class TargetValues:
     classes: list[str] | None = None
 
     @classmethod
-    def of(cls, predictions: Predictions, rows: pd.DataFrame, target: str) -> "TargetValues":
+    def of(cls, predictions: "Predictions", rows: pd.DataFrame, target: str) -> "TargetValues":
         """`predictions` and `rows` stand side by side."""
         if target not in rows:
             raise UsageError(f"The table has no column {target}.{did_you_mean(target, rows.columns)}")
@@ -41,7 +43,7 @@ class TargetValues:
         truth = rows[target][known]
 
         if target in predictions.classes:
-            return cls._of_classes(truth, predictions.array(columns)[known], predictions.classes[target])
+            return cls._of_classes(truth, predictions.numbers(columns)[known], predictions.classes[target])
         predicted = predictions.frame[target][known]
         if not is_numeric_dtype(predicted):  # labels, spelled out
             one_hot = pd.get_dummies(predicted.map(label_text))

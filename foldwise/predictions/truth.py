@@ -8,8 +8,9 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, did_you_mean, first_few
+from foldwise.predictions.keys import has_key, ids_of, key_name, positions_of
 from foldwise.predictions.splits import read_config_table, validated_folds, validation_rows
-from foldwise.predictions.table import Predictions, positions_of
+from foldwise.predictions.table import Predictions
 
 
 class Truth:
@@ -58,8 +59,8 @@ class Truth:
     def validated(self) -> pd.DataFrame:
         """The rows that a whole OOF has."""
         table = self.table
-        if self.cfg.id_col not in table:
-            raise UsageError(f"{self.key} has no column {self.cfg.id_col} (id_col) to join predictions by.")
+        if not has_key(table, self.cfg.id_col):
+            raise UsageError(f"{self.key} has no column {key_name(self.cfg.id_col)} (id_col) to join predictions by.")
         is_holdout = self.cfg.fold is None and self.cfg.val_df
         if is_holdout or "fold" not in table:
             return table
@@ -68,7 +69,7 @@ class Truth:
     def pair(self, oof: Predictions) -> tuple[Predictions, pd.DataFrame]:
         """The OOF's rows and the table's, side by side in the table's order. An id's row repeats as the table's do."""
         rows = self.validated
-        positions = positions_of(rows[self.cfg.id_col], oof.ids)
+        positions = positions_of(ids_of(rows, self.cfg.id_col), oof.ids)
         predicted = positions >= 0
         if not predicted.all():
             rows = rows[predicted].reset_index(drop=True)
@@ -76,12 +77,12 @@ class Truth:
         unknown = oof.ids[np.bincount(positions, minlength=len(oof)) == 0]
         if len(unknown):
             raise UsageError(f"{oof.name} has ids that {self.key} does not validate on: {first_few(unknown)}.")
-        return oof.take(positions).with_ids(rows[self.cfg.id_col]), rows
+        return oof.take(positions).with_keys_of(rows), rows
 
     def join(self, oof: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         """`pair` for a notebook's DataFrame."""
         paired, rows = self.pair(Predictions.from_frame(oof, self.cfg, "the OOF"))
-        return paired.frame, rows
+        return paired.to_frame(), rows
 
     def _folds_of_training_table(self, path: str) -> pd.DataFrame:
         """All of them, also those that a short list has no table for, so that such an experiment is never whole."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from foldwise.core.console import notify
 from foldwise.core.errors import UsageError
+from foldwise.predictions.storage import files_of
 from foldwise.store.plan import Found, Wanted, make_plan
 from foldwise.store.run_folder import REPLACED, RunFolder
 
@@ -85,7 +86,7 @@ def predictions_of(folder: RunFolder) -> list[Path]:
     """What predicting writes, the result first."""
     files = [folder.result, folder.submission, folder.config, folder.source]
     for stage in ("val", "test"):
-        files += [folder.outputs(stage), folder.predictions(stage)]
+        files += [folder.outputs(stage), *files_of(folder.predictions(stage))]
     return [file for file in files if file.exists()]
 
 

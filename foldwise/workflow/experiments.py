@@ -16,9 +16,11 @@ from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.files import digest, read_json, sha256
 from foldwise.core.tables import check_encoding
 from foldwise.predictions.direction import metric_mode
+from foldwise.predictions.keys import key_name, positions_of
 from foldwise.predictions.metrics import find_metric
+from foldwise.predictions.roles import Roles
 from foldwise.predictions.submission import own_to_submission
-from foldwise.predictions.table import Predictions, positions_of
+from foldwise.predictions.table import Predictions
 from foldwise.predictions.truth import Truth
 from foldwise.store.run_folder import RunFolder
 from foldwise.store.runs import StoredRun, find_experiments, runs_in
@@ -77,7 +79,7 @@ def same_numbers(written: Predictions, other: Predictions) -> bool:
     positions = positions_of(written.ids, other.ids)
     if (positions < 0).any():
         return False
-    return np.allclose(other.take(positions).array(columns), written.array(columns), 1e-9, 1e-12, equal_nan=True)
+    return np.allclose(other.take(positions).numbers(columns), written.numbers(columns), 1e-9, 1e-12, equal_nan=True)
 
 
 @dataclass(eq=False)
@@ -219,7 +221,7 @@ class Experiment:
 
     @property
     def has_oof(self) -> bool:
-        """Runs that predict masks or maps save no predictions by id."""
+        """A postprocess that returns no table with the key leaves no predictions by id."""
         return any(run.folder.predictions("val").exists() for run in self.runs)
 
     @property
@@ -229,12 +231,12 @@ class Experiment:
     def oof(self, seed: int | None = None) -> pd.DataFrame:
         """The id, the predictions and `fold`: every validated row once, averaged over the seeds or for one."""
         if seed is None:
-            return self.read_oof().frame
-        return self.oof_from_runs(seed).frame
+            return self.read_oof().to_frame()
+        return self.oof_from_runs(seed).to_frame()
 
     def test_predictions(self) -> pd.DataFrame:
         """The mean over each fold's seeds, and then over the folds."""
-        return self.test_from_runs().frame
+        return self.test_from_runs().to_frame()
 
     def read_oof(self) -> Predictions:
         """From oof.csv while that is current, and else from the runs."""
@@ -288,17 +290,19 @@ class Experiment:
         if not file.exists():
             rows = {"val": "rows to validate on", "test": "test_df"}[stage]
             raise UsageError(f"There is no {file}. It needs {rows}, id_col, and a postprocess that returns a table.")
-        return self.read_predictions(file)
+        return self.read_predictions(file, run)
 
-    def read_predictions(self, file: Path) -> Predictions:
-        """A file that this experiment's postprocess made, with just the columns that are averaged."""
+    def read_predictions(self, file: Path, run: StoredRun) -> Predictions:
+        """A file that this run's postprocess made, with just the columns that are averaged."""
         predictions = Predictions.load(file, self.options).without_folds()
+        if run.manifest.roles and not run.folder.own_file(file):  # it was made without the true labels at hand
+            predictions = predictions.with_roles(Roles(**run.manifest.roles))
         if not predictions.ids.is_unique:
             raise UsageError(
-                f"{file} has several rows for one {predictions.id_col}, so it cannot be joined with others."
+                f"{file} has several rows for one {key_name(predictions.id_col)}, so it cannot be joined with others."
             )
         columns = predictions.columns_of_all(as_list(self.options.target_cols))
-        if not columns or list(predictions.frame) == [predictions.id_col, *columns]:
+        if not columns or predictions.value_columns == columns:
             return predictions  # without importing any of the user's code
         if self._has_own_metric() or self._has_own_to_submission:
             return predictions  # they may read any column

@@ -15,8 +15,9 @@ from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import write_json
 from foldwise.core.tables import format_of, write_table
 from foldwise.predictions.classes import class_column, label_text
+from foldwise.predictions.keys import positions_of
 from foldwise.predictions.splits import IS_PSEUDO, read_config_table, validation_rows
-from foldwise.predictions.table import Predictions, positions_of
+from foldwise.predictions.table import Predictions
 from foldwise.store.identity import file_content, score_decides_weights
 from foldwise.store.leaks.ancestors import record_of_run
 from foldwise.store.leaks.finding import Ancestor, LeakRefused, leak_from
@@ -261,7 +262,7 @@ def _with_pseudo_labels(
 def _labels_of(target: str, labelled: pd.DataFrame, predictions: Predictions, hard: bool) -> _Labels:
     if not predictions.has_numbers_for(target):
         raise UsageError(f"The predictions have no numbers for {target}. They have {first_few(predictions.frame)}.")
-    values = predictions.array(predictions.columns_of(target))
+    values = predictions.numbers(predictions.columns_of(target))
     unusable = predictions.ids[~np.isfinite(values).all(axis=1)]
     if len(unusable):
         raise UsageError(f"{target} is predicted as NaN or infinite for {first_few(unusable)}.")

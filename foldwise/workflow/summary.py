@@ -17,7 +17,9 @@ from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import digest, sha256, write_json
 from foldwise.core.tables import write_table
 from foldwise.predictions.judge import Judge
+from foldwise.predictions.keys import ids_of
 from foldwise.predictions.scoring import finite_or_none
+from foldwise.predictions.storage import files_of
 from foldwise.predictions.submission import submission_of_average
 from foldwise.predictions.table import Predictions
 from foldwise.store.identity.changes import unlike_in
@@ -106,7 +108,8 @@ def _warn_of_what_is_left_out(experiment: Experiment) -> None:
 
 def _clear_earlier_files(path: Path, identity: str) -> None:
     """Those of other settings move aside."""
-    files = [path / name for name in (SUMMARY, OOF, TEST, SUBMISSION) if (path / name).exists()]
+    files = [path / SUMMARY, *files_of(path / OOF), *files_of(path / TEST), path / SUBMISSION]
+    files = [file for file in files if file.exists()]
     earlier = read_summary(path)
     if earlier and earlier.identity == identity:
         for file in files:
@@ -210,11 +213,11 @@ class _Tally:
         self.oof = oof  # it is written also if the table cannot be read
         summary.rows = len(oof)
         summary.ids = _digest_in_any_order(oof.ids)
-        summary.split = _digest_in_any_order(oof.frame[[oof.id_col, "fold"]])
+        summary.split = _digest_in_any_order(oof.frame[[*oof.key_columns, "fold"]])
 
         oof, rows = experiment.truth.pair(oof)
         self.oof = oof.take(~oof.ids.duplicated().to_numpy())
-        summary.missing_rows = int(experiment.truth.validated[oof.id_col].nunique()) - len(self.oof)
+        summary.missing_rows = int(ids_of(experiment.truth.validated, oof.id_col).nunique()) - len(self.oof)
         if experiment.changed_table and not summary.missing_rows:
             summary.missing_folds = []  # they were made anew, and the earlier ones cover all rows too
         summary.labels = _digest_of_labels(rows, experiment.options)
@@ -257,7 +260,7 @@ def _digest_in_any_order(rows: pd.Series | pd.DataFrame) -> str:
 
 def _digest_of_labels(rows: pd.DataFrame, cfg: Config) -> str:
     """The same however a table types its numbers."""
-    columns = {cfg.id_col: rows[cfg.id_col]}
+    columns = {name: rows[name] for name in as_list(cfg.id_col)}
     for name, values in rows.filter(as_list(cfg.target_cols)).items():
         if is_numeric_dtype(values):
             columns[str(name)] = values.astype("float32")

@@ -35,7 +35,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def read_table(
     path: str | Path,
-    id_col: str | None = None,
+    id_col: str | Sequence[str] | None = None,
     *,
     as_text: bool = False,
     text_cols: Sequence[str] = (),
@@ -49,7 +49,9 @@ def read_table(
     A `fold` column holds integers. With `as_text`, every cell is the text that it is in the file.
     Text is UTF-8. `encoding` names that of a file that is not.
     """
-    exact = [name for name in (id_col, *text_cols) if name]
+    if id_col is None or isinstance(id_col, str):
+        id_col = [id_col or ""]
+    exact = [name for name in (*id_col, *text_cols) if name]
     types: Types = "text" if as_text else "inferred"
     table = load_table(path, exact, types=types, labels=label_cols, encoding=encoding)
     df = table.df

@@ -1,6 +1,7 @@
 """From gathered outputs to predictions, metrics and the submission. Rank 0 does the work, and all get the metrics."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -29,6 +30,7 @@ class Scorer:
         self._run = run
         self._pipeline = getattr(postprocess, "post_process_pipeline", None)
         self._calc_metric = calc_metric
+        self._true_labels = cache(run.tables.true_labels)
 
     def __call__(
         self, loader: EvalLoader, batches: list[BatchOutputs], final: bool = True, metric: bool = True
@@ -85,9 +87,7 @@ class Scorer:
         if save and cfg.save_val_data:
             self._run.save_outputs("val", outputs)
         df = _table_of(loader.dataset)
-        predictions = self._postprocess(outputs, df)
-        if save:
-            self._save_predictions("val", predictions)
+        predictions = self._postprocess(outputs, df, save_as="val" if save else None)
         if not metric:
             return {}
         prefix = "val" if loader.stage == "val" else cfg.pre_train_val
@@ -97,7 +97,8 @@ class Scorer:
         """A failure in what nobody asked for, such as scoring placeholder targets, is only a warning."""
         cfg = self._cfg
         df = _table_of(dataset)
-        self._run.save_outputs("test", outputs)
+        if cfg.save_val_data:
+            self._run.save_outputs("test", outputs)
         labelled = cfg.score_test
         if labelled is None:
             labelled = self._run.tables.test_has_targets(cfg)
@@ -114,8 +115,7 @@ class Scorer:
             return {}
 
         try:
-            predictions = self._postprocess(outputs, df)
-            self._save_predictions("test", predictions)
+            predictions = self._postprocess(outputs, df, save_as="test")
         except Exception as error:
             if submit or cfg.score_test:
                 raise
@@ -137,14 +137,17 @@ class Scorer:
             return {}
         return as_scores(returned)
 
-    def _postprocess(self, outputs: dict[str, Any], df: Any) -> Any:
+    def _postprocess(self, outputs: dict[str, Any], df: Any, save_as: str | None) -> Any:
         if self._pipeline is None:
             return outputs
-        return self._pipeline(self._cfg, outputs, df)
-
-    def _save_predictions(self, stage: str, predictions: Any) -> None:
-        if is_predictions(self._cfg, predictions):
-            Predictions.from_frame(predictions, self._cfg).save(self._run.folder.predictions(stage))
+        returned = self._pipeline(self._cfg, outputs, df)
+        if not isinstance(returned, pd.DataFrame):
+            return returned
+        predictions = Predictions.from_frame(returned, self._cfg, true_labels=self._true_labels)
+        if save_as and is_predictions(self._cfg, returned):
+            predictions.save(self._run.folder.predictions(save_as))
+            self._run.note_roles(predictions.roles)
+        return predictions.roles.attach_to(returned)
 
 
 def _table_of(dataset: Any) -> Any:

@@ -24,6 +24,7 @@ from foldwise.engine.checkpoint.weights import load_own_weights
 from foldwise.engine.checkpoint.writer import BackgroundWriter
 from foldwise.engine.process.context import context
 from foldwise.engine.process.lifecycle import process
+from foldwise.predictions.roles import Roles
 from foldwise.predictions.splits import Tables
 from foldwise.store import log_keys
 from foldwise.store.identity.imports import note_imports
@@ -162,6 +163,10 @@ class ActiveRun:
 
     def save_outputs(self, stage: str, outputs: dict[str, Any]) -> None:
         storage.save(Encoder(copy=False).encode(outputs), self.folder.outputs(stage))
+
+    def note_roles(self, roles: Roles) -> None:
+        """For the predictions of later tables, which are made without the true labels at hand."""
+        self._update_manifest(roles=roles.to_json())
 
     @contextmanager
     def noting_metric_failure(self) -> Iterator[None]:

@@ -11,8 +11,9 @@ from tqdm import tqdm
 from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError
+from foldwise.predictions.keys import positions_of
 from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.table import Predictions, positions_of
+from foldwise.predictions.table import Predictions
 from foldwise.predictions.truth import Truth
 from foldwise.workflow.blend.columns import (
     Origins,
@@ -132,7 +133,7 @@ class Stack:
     def predictions(self, values: np.ndarray) -> Predictions:
         """Values for these rows and columns, with the ids and any text of the first member."""
         frame = pd.concat([self._ids_and_text, pd.DataFrame(values, columns=self.columns)], axis=1)
-        return Predictions(frame, self._cfg.id_col, self._layout.classes, self._first_name)
+        return Predictions(frame, self._cfg.id_col, self._layout.roles, self._first_name)
 
     def _fill(self, members: list[Member], oof: Predictions) -> None:
         """One member is in memory at a time, starting with `oof`, the first one's."""

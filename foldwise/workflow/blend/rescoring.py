@@ -75,5 +75,5 @@ def _scores_as_before(blend: Blend, scorer: Experiment | None) -> bool:
         return False
     rules = {target: rule_from_json(rule) for target, rule in blend.thresholds.items()}
     judge = Judge.of(cfg, oof, rows)
-    score = judge.score(apply_thresholds(rules, oof.array(judge.columns), judge.columns))
+    score = judge.score(apply_thresholds(rules, oof.numbers(judge.columns), judge.columns))
     return blend.score is not None and math.isclose(score, blend.score, rel_tol=1e-9)

@@ -16,9 +16,10 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.errors import FoldwiseError, UsageError
 from foldwise.core.files import digest, read_json, write_text
 from foldwise.predictions.judge import AnyJudge, Judge, StockJudge
+from foldwise.predictions.keys import positions_of
 from foldwise.predictions.metrics import MeanOverRows, find_metric
 from foldwise.predictions.scoring import import_metric
-from foldwise.predictions.table import Predictions, positions_of
+from foldwise.predictions.table import Predictions
 from foldwise.store.summary import Summary
 from foldwise.workflow.compare.bootstrap import RESAMPLES, Bootstrap
 from foldwise.workflow.experiments import Experiment
@@ -113,7 +114,7 @@ class _Resampled:
 
         oof = experiment.read_oof().pick(self.ids, str(self.gaps.leader.path))
         judge = self._judge_for(experiment, summary, oof)
-        values = oof.array(judge.columns)
+        values = oof.numbers(judge.columns)
         whole = judge.score(values)
         if stored is not None and stored[0] == whole:  # a metric may read what the key does not hold
             return stored
@@ -128,7 +129,7 @@ class _Resampled:
         judge = self.stock_judge
         if judge and judge.columns == oof.numeric_columns:
             can_be_checked = summary.ids == self.gaps.summary.ids and self.has_all_rows
-            if not can_be_checked or _is_the_score(judge.score(oof.array(judge.columns)), summary):
+            if not can_be_checked or _is_the_score(judge.score(oof.numbers(judge.columns)), summary):
                 return judge
         return self.gaps.own_judge(experiment, oof, self.rows)
 

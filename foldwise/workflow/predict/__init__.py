@@ -13,9 +13,10 @@ from foldwise.config.options import OPTIONS, RUN_VALUES, Config
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import writable_format, write_table
+from foldwise.predictions.keys import has_key, ids_of, positions_of
 from foldwise.predictions.splits import read_config_table
 from foldwise.predictions.submission import make_submission
-from foldwise.predictions.table import Predictions, positions_of
+from foldwise.predictions.table import Predictions
 from foldwise.store.sweep_record import SWEEP_FILE
 from foldwise.workflow.blend.columns import read_outside_test
 from foldwise.workflow.blend.record import Blend
@@ -171,16 +172,16 @@ def _submission(
         predictions = blend.combine(by_member, cfg)
     else:
         (predictions,) = by_member.values()
-    return make_submission(cfg, predictions.frame, request.sample)
+    return make_submission(cfg, predictions.to_frame(), request.sample)
 
 
 def _in_order_of(table: pd.DataFrame, test_df: str, cfg: Config) -> pd.DataFrame:
     """A dataset may sort its rows, by length say. Ids that the postprocess made keep their order."""
     test = read_config_table(cfg, test_df)
-    if cfg.id_col not in test or cfg.id_col not in table:
+    if not has_key(test, cfg.id_col) or not has_key(table, cfg.id_col):
         return table
-    ids = test[cfg.id_col].drop_duplicates()
-    positions = positions_of(table[cfg.id_col], ids)
+    ids = ids_of(test, cfg.id_col).drop_duplicates()
+    positions = positions_of(ids_of(table, cfg.id_col), ids)
     if (positions < 0).any():
         return table
     left_out = ids[np.bincount(positions, minlength=len(ids)) == 0]

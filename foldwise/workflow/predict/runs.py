@@ -36,6 +36,7 @@ _ONLY_PREDICT = THROWAWAY | {
     "val": False,
     "train_val": False,
     "score_test": False,
+    "save_val_data": False,
     "syncbn": False,
     "test": True,
     "pretrained_weights_strict": True,
@@ -151,7 +152,7 @@ class _PredictionJob(Job):
             predicted.own_submission = read_table(submission, as_text=True)
             rows = len(predicted.own_submission)
         elif file.exists():
-            predicted.by_run[self._run] = self._experiment.read_predictions(file).named(self._run.name)
+            predicted.by_run[self._run] = self._experiment.read_predictions(file, self._run).named(self._run.name)
             rows = len(predicted.by_run[self._run])
         else:
             raise UsageError(

@@ -1,0 +1,72 @@
+"""Several models' values for the same rows become one: numbers are averaged, and hard labels are voted on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from foldwise.core.errors import UsageError
+from foldwise.core.mapped import ArraySpace
+from foldwise.predictions.classes import class_numbers, label_text
+
+_TIE = 1e-9  # weights that differ by less are equal
+
+
+def mean(parts: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
+    """The weights sum to 1."""
+    if len(set(weights)) == 1:
+        return np.asarray(sum(parts)) / len(parts)
+    return np.asarray(sum(weight * part for weight, part in zip(weights, parts, strict=True)))
+
+
+def vote(parts: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
+    """For each element, the label with the most weight. A tie goes to the lowest."""
+    winner = parts[0]
+    most = np.zeros(winner.shape)
+    for candidate in parts:
+        support = sum(weight * (part == candidate) for weight, part in zip(weights, parts, strict=True))
+        wins = (support > most + _TIE) | ((support > most - _TIE) & (candidate < winner))
+        winner = np.where(wins, candidate, winner)
+        most = np.maximum(most, support)
+    return winner
+
+
+def vote_on_column(columns: Sequence[pd.Series], weights: Sequence[float], order: Sequence[str]) -> pd.Series:
+    """A tie goes to the first class in `order`. Classes that it lacks come after, from the lowest."""
+    codes, labels = pd.factorize(pd.concat(columns, ignore_index=True), use_na_sentinel=False)
+    texts = [label_text(label) for label in labels]
+    numbers = class_numbers(texts)
+    by_value = np.argsort(texts if numbers is None else numbers, kind="stable")
+    place_of = {name: place for place, name in enumerate(order)}
+    ranked = sorted(by_value, key=lambda code: place_of.get(texts[code], len(order)))
+    ranks = np.argsort(ranked)[codes].reshape(len(columns), -1)
+    return pd.Series(labels.take(np.array(ranked)[vote(list(ranks), weights)]))
+
+
+def combine_arrays(columns: Sequence[pd.Series], weights: Sequence[float], ids: pd.Series) -> np.ndarray:
+    """Row by row, so that no more than a row is in memory. Floats are averaged, and all else is voted on."""
+    cells = np.full(len(ids), None)
+    space = None
+    for row, arrays in enumerate(zip(*(column.to_numpy() for column in columns), strict=True)):
+        shapes = [getattr(array, "shape", None) for array in arrays]
+        if len(set(shapes)) > 1:
+            raise UsageError(
+                f"The arrays in {columns[0].name} cannot be combined: for the id {ids.iloc[row]}, their shapes are "
+                f"{' and '.join(map(str, dict.fromkeys(shapes)))}. Have postprocess give each the size of its input."
+            )
+        if shapes[0] is None:
+            continue
+        space = space or ArraySpace.beside(arrays[0])
+        cells[row] = space.empty(shapes[0], np.result_type(*arrays))
+        if cells[row].dtype.kind in "fc":
+            _mean_into(cells[row], arrays, weights)
+        else:
+            cells[row][...] = vote(arrays, weights)
+    return cells
+
+
+def _mean_into(out: np.ndarray, arrays: Sequence[np.ndarray], weights: Sequence[float]) -> None:
+    total = np.zeros(out.shape, np.promote_types(out.dtype, np.float32))
+    for weight, array in zip(weights, arrays, strict=True):
+        total += np.multiply(array, weight, dtype=total.dtype)
+    out[...] = total
