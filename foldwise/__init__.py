@@ -36,9 +36,12 @@ _MODULES = {
     "engine.step.progress": ["Progress"],
     "engine.step.schedules": ["build_scheduler"],
     "predictions.arrays": ["array_column"],
+    "predictions.masks": ["dice", "iou", "to_mask"],
     "predictions.outputs": ["to_predictions"],
+    "predictions.run_length": ["rle_decode", "rle_encode"],
     "predictions.scoring": ["import_metric", "stock_metric"],
     "predictions.splits": ["Tables", "read_tables"],
+    "predictions.true_masks": ["read_mask"],
     "store.log": ["setup_neptune"],
     "sync.s3": ["upload_s3"],
 }
@@ -81,9 +84,12 @@ if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.engine.step.progress import Progress as Progress
     from foldwise.engine.step.schedules import build_scheduler as build_scheduler
     from foldwise.predictions.arrays import array_column as array_column
+    from foldwise.predictions.masks import dice as dice, iou as iou, to_mask as to_mask
     from foldwise.predictions.outputs import to_predictions as to_predictions
+    from foldwise.predictions.run_length import rle_decode as rle_decode, rle_encode as rle_encode
     from foldwise.predictions.scoring import import_metric as import_metric, stock_metric as stock_metric
     from foldwise.predictions.splits import Tables as Tables, read_tables as read_tables
+    from foldwise.predictions.true_masks import read_mask as read_mask
     from foldwise.store.log import setup_neptune as setup_neptune
     from foldwise.sync.s3 import upload_s3 as upload_s3
 

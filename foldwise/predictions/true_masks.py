@@ -1,0 +1,133 @@
+"""The true mask that a table's cell holds or names."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foldwise.config.options import Config, as_list
+from foldwise.core.errors import FoldwiseError, UsageError, import_extra
+from foldwise.predictions.arrays import as_numpy
+from foldwise.predictions.run_length import is_empty_cell, rle_decode
+
+
+def read_mask(cfg: Config, cell: Any, shape: Sequence[int], mode: str = "val") -> np.ndarray:
+    """From an array, a nested list, run-length text, or the path of an image, TIFF, .npy or NIfTI file.
+
+    It holds 0 for the background and a class's number elsewhere. Only run-length text and an empty cell, which is an
+    empty mask, take their shape from `shape`. A path starts from the config's `mask_folder`, else from where the
+    table's images do: `test_data_folder` if `mode` is "test", `data_folder`, or the table's own folder.
+    """
+    if is_run_length(cell):
+        return rle_decode(cell, shape)
+    if not isinstance(cell, str | Path):
+        return as_labels(_as_array(cell))
+    if str(cell).startswith("[") and str(cell).endswith("]"):
+        return as_labels(_as_array(cell))
+    path = _folder(cfg, mode).expanduser() / cell
+    try:
+        return as_labels(_read_file(path))
+    except FoldwiseError:
+        raise
+    except Exception as error:  # each format's library has errors of its own
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot read the mask {path}: {cause}.") from None
+
+
+def is_run_length(cell: Any) -> bool:
+    """Whether the cell has no shape of its own. A path has a suffix, and a nested list has brackets."""
+    if is_empty_cell(cell):
+        return True
+    return isinstance(cell, str) and "." not in cell and "[" not in cell and "/" not in cell
+
+
+def as_labels(mask: np.ndarray) -> np.ndarray:
+    """Whole numbers. A black and white picture, of 0 and 255, has the one class 1; so has a soft mask."""
+    if mask.dtype == bool or not mask.size:
+        return mask
+    if mask.dtype.kind == "f":
+        if not np.isfinite(mask).all():
+            raise UsageError("A true mask holds NaN or infinity.")
+        if mask.max() <= 1:
+            return mask > 0.5
+        mask = np.rint(mask).astype(np.int32)
+    if mask.min() < 0:
+        raise UsageError(f"A mask holds {mask.min()}. Its classes are numbered from 1, and the background is 0.")
+    white = mask.max()
+    if white in (255, 65535) and np.count_nonzero(mask == white) == np.count_nonzero(mask):
+        return mask != 0
+    return mask
+
+
+def _as_array(cell: Any) -> np.ndarray:
+    try:
+        if isinstance(cell, str):
+            cell = json.loads(cell)
+        array = as_numpy(cell)
+        if array.dtype == object:  # as Parquet gives a nested list
+            array = np.stack([_as_array(row) for row in array])
+    except (ValueError, TypeError):
+        array = np.array(None)
+    if not array.ndim or array.dtype.kind not in "biuf":
+        raise UsageError(f"{cell!r:.60} is no mask: that is an array, run-length text or a file's path.")
+    return array
+
+
+def _folder(cfg: Config, mode: str) -> Path:
+    keys = ["mask_folder", "data_folder"]
+    if mode == "test":
+        keys.insert(1, "test_data_folder")
+    for key in keys:
+        if getattr(cfg, key, None):
+            return Path(getattr(cfg, key))
+    tables = as_list({"val": cfg.val_df, "test": cfg.test_df}.get(mode) or cfg.train_df)
+    if not tables:
+        return Path()
+    return Path(tables[0]).parent
+
+
+def _read_file(path: Path) -> np.ndarray:
+    name = path.name.lower()
+    if name.endswith(".npy"):
+        return np.load(path)
+    if name.endswith((".nii", ".nii.gz")):
+        return np.asarray(import_extra("nibabel", "volume").load(path).dataobj)
+    if name.endswith((".tif", ".tiff")):
+        with import_extra("tifffile", "segment").TiffFile(path) as file:
+            pixels, axes = file.series[0].asarray(), file.series[0].axes
+        if axes == "YXS":
+            return _without_colours(path, pixels)
+        return pixels
+    return _read_picture(path)
+
+
+def _read_picture(path: Path) -> np.ndarray:
+    """With Pillow, which gives a palette's indices where OpenCV gives its colours."""
+    from PIL import Image
+
+    with Image.open(path) as image:
+        if image.format == "JPEG":  # its edges are noisy
+            return np.array(image.convert("L")) > 127
+        if image.mode == "1":  # Pillow's own True is the byte 255
+            return np.array(image.convert("L")) > 0
+        pixels = np.array(image)
+    if pixels.ndim == 3:
+        return _without_colours(path, pixels)
+    return pixels
+
+
+def _without_colours(path: Path, pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[2] in (2, 4):
+        pixels, alpha = pixels[..., :-1], pixels[..., -1:]
+        if not pixels.any() and not alpha.all():  # drawn in black on a clear ground
+            return alpha[..., 0] > 0
+        pixels = pixels * (alpha > 0)
+    if (pixels == pixels[..., :1]).all():
+        return pixels[..., 0]
+    painted = pixels.any(axis=2)
+    colours = pixels[painted]
+    if (colours != colours[0]).any():
+        raise UsageError(f"The mask {path} has several colours. Save each class as its number, in grey or a palette.")
+    return painted
