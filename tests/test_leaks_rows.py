@@ -300,3 +300,48 @@ def test_columns_of_any_type_are_recorded_or_passed_over():
         table[name] = column
         assert inherited(table[["id", "y", name]], table), name
     assert inherited(table[:0], table) is None
+
+
+KEY = ["shopper", "shop"]
+
+
+def visits(seed=0):
+    """Each shopper and each shop is in every fold, and no pair of them is there twice."""
+    table = make("measured", seed=seed).drop(columns="id")
+    return table.assign(shopper=np.arange(300) // 6, shop=np.tile(list("uvwxyz"), 50))
+
+
+def test_several_columns_are_one_key():
+    table = visits()
+    train, val = table[table.fold != 0], table[table.fold == 0]
+    assert leak_in_split(config(id_col=KEY), train, val) is None
+    assert inherited(train, val, id_col=KEY) is None
+    assert inherited(visits(seed=1), val, id_col=KEY) is None
+
+    doubled = pd.concat([train, val[:2].assign(fold=1)])
+    assert "shares ids with its training rows: (0, u), (0, x)." in leak_in_split(config(id_col=KEY), doubled, val).cause
+    assert "100 of its 100 validation rows (ids (0, u), " in inherited(table, val, id_col=KEY).cause
+
+
+def test_a_key_is_the_same_in_any_order_and_type():
+    table = visits()[[*KEY, "y", "fold"]]
+    val = table[table.fold == 0].astype({"shopper": str})
+    assert "100 of its 100" in inherited(table, val, parent={"id_col": KEY}, id_col=KEY[::-1]).cause
+    assert Rows.of(config(id_col=["shopper"]), table).checksum == Rows.of(config(id_col="shopper"), table).checksum
+
+
+def test_documents_are_known_by_their_words(tmp_path):
+    def documents(seed):
+        words = np.random.default_rng(seed).choice(["to", "be", "or", "not", "é"], (300, 12))
+        table = pd.DataFrame({"id": range(300), "words": words.tolist(), "y": [["O"] * 12] * 300})
+        return table.assign(fold=np.arange(300) % 3)
+
+    table = documents(0)
+    write_table(table, tmp_path / "table.parquet")
+    stored = read_config_table(config(), tmp_path / "table.parquet")
+    val = stored[stored.fold == 0]
+    assert leak_in_split(config(), stored[stored.fold != 0], val) is None
+    assert inherited(table[table.fold != 0], val) is None
+    assert inherited(documents(1), val) is None
+    assert "100 of its 100" in inherited(table, val).cause
+    assert "100 of its 100" in leak_in_split(config(), stored.assign(id=stored.id + 300, fold=1), val).cause

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foldwise.config.loading import for_fold
-from foldwise.config.options import Config
+from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.store.leaks.hashing import EMPTY, hash_keys, is_among, sample_of
+from foldwise.predictions.keys import Key, has_key, ids_of
+from foldwise.store.leaks.hashing import EMPTY, hash_ids, is_among, sample_of
 from foldwise.store.leaks.overlap import LARGE_SHARE, equal_rows, shared_groups, shared_rows, shares_ids
 from foldwise.store.leaks.record import Record
 from foldwise.store.leaks.rows import Rows, is_numbered, size_and_checksum, telling_columns
@@ -72,7 +73,7 @@ def leak_in_split(
         way_out = "Remove the doubles, or keep them in one fold with `foldwise folds --group`."
     cause = f"{_subject(cfg)} would leak: train_df has {_rows_in_words(found)}."
     if shares_ids(trained, rows.take(found)):
-        ids = _examples(val[cfg.id_col], found)
+        ids = _examples(ids_of(val, cfg.id_col), found)
         cause = f"{_subject(cfg)} shares ids with its training rows: {ids}. That leaks {_rows_in_words(found)}."
     return Leak("validation rows in train_df", cause, way_out)
 
@@ -159,6 +160,8 @@ def _may_be_copied(cfg: Config, train: pd.DataFrame, val: pd.DataFrame) -> bool:
     names = [name for name in telling_columns(cfg, train) if name in val]
     if not names:
         return False
+    if any(pd.api.types.infer_dtype(sample_of(val[name])) == "mixed" for name in names):  # lists allow no quick look
+        return True
     asked = pd.DataFrame({name: sample_of(val[name]) for name in names})
     places = np.flatnonzero(train[names[0]].isin(asked[names[0]]))
     for name in names[1:]:
@@ -199,14 +202,15 @@ def _future_in_training(cfg: Config, train: pd.DataFrame, val: pd.DataFrame) -> 
     return Leak(TRAINED_ON_THE_FUTURE, cause, way_out)
 
 
-def _shared_values(train: pd.DataFrame, val: pd.DataFrame, column: str | None) -> np.ndarray:
+def _shared_values(train: pd.DataFrame, val: pd.DataFrame, key: Key) -> np.ndarray:
     """For each validation row, whether a training row has its value. An empty cell is no value."""
-    if column not in train or column not in val:
+    if not has_key(train, key) or not has_key(val, key):
         return np.zeros(len(val), dtype=bool)
+    column, *others = as_list(key)
     known, asked = train[column], val[column]
-    if not all(pd.api.types.infer_dtype(cells) == "string" for cells in (known, asked)):
-        hashes = hash_keys(asked)
-        return is_among(hashes, hash_keys(known)) & (hashes != EMPTY)
+    if others or not all(pd.api.types.infer_dtype(cells) == "string" for cells in (known, asked)):
+        hashes = hash_ids(val, key)
+        return is_among(hashes, hash_ids(train, key)) & (hashes != EMPTY)
     # For text, pyarrow is three times as fast. Its hash table is of the second argument, so that is the shorter one.
     known_texts, asked_texts = (pa.array(cells, pa.large_string()) for cells in (known, asked))
     shared = known_texts.filter(pc.is_in(known_texts, asked_texts))
@@ -225,9 +229,9 @@ def _rows_in_words(found: np.ndarray) -> str:
 
 
 def _ids(cfg: Config, val: pd.DataFrame, found: np.ndarray) -> str:
-    if cfg.id_col not in val:
+    if not has_key(val, cfg.id_col):
         return ""
-    return f" (ids {_examples(val[cfg.id_col], found)})"
+    return f" (ids {_examples(ids_of(val, cfg.id_col), found)})"
 
 
 def _examples(column: pd.Series, found: np.ndarray) -> str:

@@ -5,7 +5,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from foldwise.config.options import as_list
 from foldwise.core.tables import column_text
+from foldwise.predictions.keys import Key
 
 EMPTY = 0  # the hash of an empty cell
 _SAMPLED_ROWS = 1000
@@ -20,6 +22,14 @@ def hash_keys(column: pd.Series) -> np.ndarray:
     if column.dtype.kind == "f" and (column.dropna() % 1 != 0).any():
         column = column_text(column)
     return _hash_column(column, may_hold_numerals=True)
+
+
+def hash_ids(table: pd.DataFrame, id_col: Key) -> np.ndarray:
+    """Each row's key. Several columns may be listed in any order, and are an empty key only if all are empty."""
+    columns = [hash_keys(table[name]) for name in sorted(as_list(id_col))]
+    if len(columns) == 1:
+        return columns[0]
+    return combined(columns)
 
 
 def hash_values(column: pd.Series) -> np.ndarray:

@@ -14,9 +14,10 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.files import digest
+from foldwise.predictions.keys import has_key
 from foldwise.predictions.splits import IS_PSEUDO
 from foldwise.store.leaks.ancestors import record_of_run
-from foldwise.store.leaks.hashing import hash_keys, hash_values, is_among
+from foldwise.store.leaks.hashing import hash_ids, hash_values, is_among
 from foldwise.store.leaks.overlap import equal_rows
 from foldwise.store.leaks.record import ROWS_IN_A_CHECKPOINT, Record
 from foldwise.store.leaks.rows import Rows
@@ -47,7 +48,7 @@ def write_teachers(cfg: Config, table: Path, rows: pd.DataFrame, teachers: Recor
     columns = {name: hash_values(added[name]) for name in names}
     for name in added[names].select_dtypes("floating"):
         columns[f"{_VALUES_OF}{name}"] = added[name].to_numpy(np.float32, na_value=np.nan).view(np.uint32)
-    labels = Rows(hash_keys(added[cfg.id_col]), columns)
+    labels = Rows(hash_ids(added, cfg.id_col), columns)
     labels = replace(labels, groups=_ids_trained_on(cfg, rows, teachers)).thinned(ROWS_IN_A_CHECKPOINT)
     Record([labels, *teachers.tables]).save(teachers_file(table))
 
@@ -65,7 +66,7 @@ def possible_teachers(cfg: Config, table: str, train: pd.DataFrame, val: pd.Data
     own_file = teachers_file(table)
     files = [*sorted(own_file.parent.glob(teachers_file("*").name)), *sorted(_FOR_COPIES.glob("*.npz"))]
     added = _added_rows(train)
-    if added.empty or cfg.id_col not in added:
+    if added.empty or not has_key(added, cfg.id_col):
         return []
 
     own = None
@@ -97,14 +98,14 @@ def _ids_trained_on(cfg: Config, rows: pd.DataFrame, teachers: Record) -> np.nda
         alike = trained.alike(rows, cfg.id_col)
         if alike.ids is not None:
             found |= equal_rows(trained, alike)
-    return pd.unique(hash_keys(rows.loc[found, cfg.id_col]))
+    return pd.unique(hash_ids(rows[found], cfg.id_col))
 
 
 def _with_edited_rows(record: Record, cfg: Config, val: pd.DataFrame | None) -> Record:
     """Rounding a table changes its labelled rows too, so the teachers' record gets them as they are now."""
     labels, *tables = record.tables
     if val is not None and labels.groups is not None:
-        seen = val[is_among(hash_keys(val[cfg.id_col]), labels.groups)]
+        seen = val[is_among(hash_ids(val, cfg.id_col), labels.groups)]
         if len(seen):
             tables.append(Rows.of(cfg, seen))
     return Record(tables)
@@ -149,7 +150,7 @@ def _distance(labels: Rows, added: pd.DataFrame, cfg: Config) -> float:
     if given.empty:
         return np.inf
     given = given.groupby(labels.ids).mean()
-    found = added[names].groupby(hash_keys(added[cfg.id_col])).mean()
+    found = added[names].groupby(hash_ids(added, cfg.id_col)).mean()
     still_there = given.index.intersection(found.index)
     if len(still_there) <= min(len(given), len(found) * labels.share_kept) / 2:
         return np.inf
@@ -159,7 +160,7 @@ def _distance(labels: Rows, added: pd.DataFrame, cfg: Config) -> float:
 
 def _has_ids_of(record: Record, added: pd.DataFrame, cfg: Config) -> bool:
     ids = record.tables[0].ids
-    return ids is not None and bool(is_among(ids, hash_keys(added[cfg.id_col])).any())
+    return ids is not None and bool(is_among(ids, hash_ids(added, cfg.id_col)).any())
 
 
 def _named_by_pseudo_json(table: Path) -> Record | None:

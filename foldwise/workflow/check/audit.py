@@ -8,6 +8,7 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, did_you_mean, first_few
+from foldwise.predictions.keys import Key, has_key, ids_of, key_name
 from foldwise.predictions.splits import read_config_table, read_sample
 from foldwise.workflow.check.audit_folds import audit_folds, shared_values
 from foldwise.workflow.check.findings import Finding
@@ -41,45 +42,43 @@ def audit_tables(cfg: Config) -> list[Finding]:
     if train_paths and all(path in tables for path in labelled_paths):
         findings += audit_folds(cfg, [tables[path] for path in train_paths], [tables[path] for path in val_paths])
     if test is not None:
-        findings += _key_column(cfg, str(cfg.test_df), test, "id_col")
+        findings += _key_columns(cfg, str(cfg.test_df), test, "id_col")
         findings += _doubled_ids(cfg, str(cfg.test_df), test)
     if sample is not None:
         findings += _sample_submission(cfg, sample, test)
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.level != "error")
 
 
-def sample_id_column(cfg: Config, sample: pd.DataFrame) -> str:
-    if cfg.id_col and cfg.id_col in sample:
+def sample_key(cfg: Config, sample: pd.DataFrame) -> Key:
+    if has_key(sample, cfg.id_col):
         return cfg.id_col
     return sample.columns[0]
 
 
 def _labelled_table(cfg: Config, name: str, table: pd.DataFrame, test: pd.DataFrame | None) -> Iterator[Finding]:
-    yield from _key_column(cfg, name, table, "id_col")
-    yield from _key_column(cfg, name, table, "group_col")
+    yield from _key_columns(cfg, name, table, "id_col")
+    yield from _key_columns(cfg, name, table, "group_col")
     yield from _doubled_ids(cfg, name, table)
     yield from _targets(cfg, name, table)
     if test is not None:
         yield from _shared_with_test(cfg, name, table, test)
 
 
-def _key_column(cfg: Config, name: str, table: pd.DataFrame, option: str) -> Iterator[Finding]:
-    column = getattr(cfg, option)
-    if not column:
-        return
-    if column not in table:
-        yield Finding("warning", f"{name} has no column {column} ({option}).{did_you_mean(column, table.columns)}")
-        return
-    is_empty = (table[column] == "").to_numpy()
-    if is_empty.any():
-        row_numbers = is_empty.nonzero()[0] + 1
-        yield Finding("warning", f"{name} has no {column} in the rows {first_few(row_numbers)}.")
+def _key_columns(cfg: Config, name: str, table: pd.DataFrame, option: str) -> Iterator[Finding]:
+    for column in as_list(getattr(cfg, option) or None):
+        if column not in table:
+            yield Finding("warning", f"{name} has no column {column} ({option}).{did_you_mean(column, table.columns)}")
+            continue
+        is_empty = (table[column] == "").to_numpy()
+        if is_empty.any():
+            row_numbers = is_empty.nonzero()[0] + 1
+            yield Finding("warning", f"{name} has no {column} in the rows {first_few(row_numbers)}.")
 
 
 def _doubled_ids(cfg: Config, name: str, table: pd.DataFrame) -> Iterator[Finding]:
-    if cfg.id_col not in table:
+    if not has_key(table, cfg.id_col):
         return
-    doubled = _doubled(table[cfg.id_col])
+    doubled = _doubled(ids_of(table, cfg.id_col))
     if doubled:
         yield Finding("warning", f"{name} has several rows for the ids {first_few(doubled)}.")
 
@@ -103,21 +102,22 @@ def _targets(cfg: Config, name: str, table: pd.DataFrame) -> Iterator[Finding]:
 
 def _shared_with_test(cfg: Config, name: str, table: pd.DataFrame, test: pd.DataFrame) -> Iterator[Finding]:
     """Only warnings: test ids often start again at 0, and pseudo-labelled rows are test rows."""
-    for column in (cfg.id_col, cfg.group_col):
-        shared = shared_values(table, test, column)
+    for key in (cfg.id_col, cfg.group_col):
+        shared = shared_values(table, test, key)
         if shared:
-            yield Finding("warning", f"{name} shares values of {column} with the test table: {first_few(shared)}.")
+            message = f"{name} shares values of {key_name(key)} with the test table: {first_few(shared)}."
+            yield Finding("warning", message)
 
 
 def _sample_submission(cfg: Config, sample: pd.DataFrame, test: pd.DataFrame | None) -> Iterator[Finding]:
     name = str(cfg.sample_submission)
-    id_col = sample_id_column(cfg, sample)
-    doubled = _doubled(sample[id_col])
+    id_col = sample_key(cfg, sample)
+    doubled = _doubled(ids_of(sample, id_col))
     if doubled:
         yield Finding("error", f"{name} has several rows for the ids {first_few(doubled)}.")
     # Otherwise the postprocess makes the sample's ids, which only a run can check.
-    if test is not None and id_col == cfg.id_col and id_col in test:
-        yield from _unmatched_ids(name, sample[id_col], test[id_col].astype(str))
+    if test is not None and id_col == cfg.id_col and has_key(test, id_col):
+        yield from _unmatched_ids(name, ids_of(sample, id_col), ids_of(test, id_col).astype(str))
 
 
 def _unmatched_ids(name: str, sample_ids: pd.Series, test_ids: pd.Series) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ import pandas as pd
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import column_text, is_continuous
+from foldwise.predictions.keys import Key, has_key, ids_of
 from foldwise.predictions.splits import Tables, training_rows, validation_rows
 from foldwise.store.leaks.guard import Guard
 from foldwise.store.plan import Action, Plan
@@ -56,12 +57,12 @@ def audit_folds(cfg: Config, trains: list[pd.DataFrame], vals: list[pd.DataFrame
             yield from _audit_split(cfg, fold, train, val)
 
 
-def shared_values(one: pd.DataFrame, other: pd.DataFrame, column: str | None) -> list[object]:
-    """The values of a column that both tables have, in the order of `other`."""
-    if column not in one or column not in other:
+def shared_values(one: pd.DataFrame, other: pd.DataFrame, key: Key) -> list[object]:
+    """The values of a column, or of several together, that both tables have, in the order of `other`."""
+    if not has_key(one, key) or not has_key(other, key):
         return []
-    left = one[column]
-    right = other[column]
+    left = ids_of(one, key)
+    right = ids_of(other, key)
     if left.dtype != right.dtype:
         left = left.astype(str)
         right = right.astype(str)

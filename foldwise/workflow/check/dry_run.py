@@ -7,8 +7,9 @@ from typing import Any
 from foldwise.config.options import Config
 from foldwise.config.plugins import submission_writer
 from foldwise.core.tables import write_table
+from foldwise.predictions.keys import has_key, ids_of
 from foldwise.predictions.splits import read_sample, read_tables
-from foldwise.workflow.check.audit import sample_id_column
+from foldwise.workflow.check.audit import sample_key
 from foldwise.workflow.jobs.overrides import THROWAWAY
 
 _FEWEST_ROWS = 32
@@ -60,10 +61,10 @@ def _write_shortened_sample(cfg: Config, rows: int, folder: Path) -> dict[str, s
     only_test = {"train": False, "val": False, "train_val": False, "row_limit": rows}
     test = read_tables(Config(**vars(cfg) | only_test)).test
     sample = read_sample(cfg, str(cfg.sample_submission))
-    id_col = sample_id_column(cfg, sample)
-    if test is None or id_col not in test:
+    id_col = sample_key(cfg, sample)
+    if test is None or not has_key(test, id_col):
         return {}
-    predicted = sample[id_col].isin(test[id_col].astype(str))
+    predicted = ids_of(sample, id_col).isin(ids_of(test, id_col).astype(str))
     if not predicted.any():
         return {}
     file = folder / "sample_submission.csv"
