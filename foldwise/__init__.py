@@ -37,6 +37,7 @@ _MODULES = {
     "engine.step.schedules": ["build_scheduler"],
     "predictions.arrays": ["array_column"],
     "predictions.masks": ["dice", "iou", "to_mask"],
+    "predictions.entities": ["entity_spans", "predicted_tags", "read_tags", "split_words"],
     "predictions.outputs": ["to_predictions"],
     "predictions.run_length": ["rle_decode", "rle_encode"],
     "predictions.scoring": ["import_metric", "stock_metric"],
@@ -84,6 +85,12 @@ if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.engine.step.progress import Progress as Progress
     from foldwise.engine.step.schedules import build_scheduler as build_scheduler
     from foldwise.predictions.arrays import array_column as array_column
+    from foldwise.predictions.entities import (
+        entity_spans as entity_spans,
+        predicted_tags as predicted_tags,
+        read_tags as read_tags,
+        split_words as split_words,
+    )
     from foldwise.predictions.masks import dice as dice, iou as iou, to_mask as to_mask
     from foldwise.predictions.outputs import to_predictions as to_predictions
     from foldwise.predictions.run_length import rle_decode as rle_decode, rle_encode as rle_encode

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-import foldwise as fw
+from ds_parts.tiny_bert import write_tiny_bert
 
 DATA_KEYS = ["train_df"]
 TOPICS = {
@@ -42,14 +42,3 @@ def make_sample(folder: Path) -> None:
     table[500:].to_csv(folder / "test.csv", index=False)
     words = set(" ".join(table["text"]).split())
     write_tiny_bert(folder / "tiny_bert", sorted(words))
-
-
-def write_tiny_bert(folder: Path, words: list[str]) -> None:
-    transformers = fw.import_extra("transformers", "text")
-    transformers.logging.disable_progress_bar()
-    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
-    config = transformers.BertConfig(
-        vocab_size=len(vocabulary), hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=64
-    )
-    transformers.BertModel(config).save_pretrained(folder)
-    (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")

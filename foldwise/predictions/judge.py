@@ -97,7 +97,7 @@ class StockJudge:
         """None unless it gives `score`, which `calc_metric` gave: users edit metrics.py, and may keep the name."""
         metric = find_metric(cfg.metric)
         names = as_list(cfg.target_cols)
-        if metric is None or not all(predictions.has_numbers_for(name) for name in names):
+        if metric is None or metric.by_row or not all(predictions.has_numbers_for(name) for name in names):
             return None
         columns = predictions.numeric_columns
         try:

@@ -16,7 +16,9 @@ import numpy as np
 import pandas as pd
 
 from foldwise.core.errors import UsageError, did_you_mean, first_few
+from foldwise.predictions.array_metrics import ByRow, entity_f1, mask_overlap
 from foldwise.predictions.classes import class_numbers, positive_class
+from foldwise.predictions.masks import dice, iou
 from foldwise.predictions.target_values import TargetValues
 
 _EPSILON = np.finfo(float).eps
@@ -38,12 +40,13 @@ class Metric:
     name: str
     score: Callable[[TargetValues], float]
     mode: Literal["max", "min"]
-    wants: Literal["labels", "probabilities", "numbers", "ranking"]  # what a submission holds for it
+    wants: Literal["labels", "probabilities", "numbers", "ranking", "masks", "entities"]  # what a submission holds
     check: Callable[[TargetValues], None] | None = None  # raises a ValueError for what it cannot score
     aliases: tuple[str, ...] = ()
     order_only: bool = False  # ranks score as the predictions do
     graded: bool = False  # its classes have an order
     top_k: int = 0  # the length of a ranking
+    by_row: ByRow | None = None  # scores in place of `score`, where each row holds an array
 
     @property
     def needs_true_probabilities(self) -> bool:
@@ -179,6 +182,10 @@ def mean_average_precision(values: TargetValues, k: int) -> float:
     return float((hits / np.arange(1, hits.shape[1] + 1)).sum(axis=1).mean())
 
 
+def _not_on_scalars(values: TargetValues) -> float:
+    raise UsageError("This metric needs an array in each row.")
+
+
 def _check_finite(values: TargetValues) -> None:
     numbers = np.concatenate(values.numbers())
     _refuse(numbers[~np.isfinite(numbers)], "finite numbers")
@@ -239,6 +246,9 @@ METRICS = (
     Metric("r2", r2, "max", "numbers"),
     Metric("pearson", pearson, "max", "numbers"),
     Metric("spearman", spearman, "max", "numbers", order_only=True),
+    Metric("dice", _not_on_scalars, "max", "masks", by_row=partial(mask_overlap, dice)),
+    Metric("iou", _not_on_scalars, "max", "masks", aliases=("jaccard",), by_row=partial(mask_overlap, iou)),
+    Metric("entity_f1", _not_on_scalars, "max", "entities", by_row=entity_f1),
 )
 
 

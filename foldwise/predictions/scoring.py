@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from importlib.abc import InspectLoader
 from types import CodeType, ModuleType
 from typing import Any, cast
@@ -12,7 +13,8 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import metric_file, run_file
-from foldwise.core.errors import UsageError
+from foldwise.core.errors import UsageError, did_you_mean, first_few
+from foldwise.predictions.array_metrics import RowScores
 from foldwise.predictions.keys import has_key, ids_of
 from foldwise.predictions.metrics import Metric, require_metric
 from foldwise.predictions.outputs import to_predictions
@@ -29,17 +31,33 @@ def stock_metric(cfg: Config, predictions: Any, df: pd.DataFrame) -> dict[str, f
     if not targets or not isinstance(df, pd.DataFrame):
         raise UsageError("A stock metric needs target_cols, and a dataset whose df is a table that has them.")
     aligned = _beside_the_rows(cfg, predictions, df)
-    values = {target: TargetValues.of(aligned, df, target) for target in targets}
+    values_of = cache(partial(TargetValues.of, aligned, df))
 
     scores = {}
     for name, metric in metrics.items():
-        by_target = {target: _score(metric, values[target], target) for target in targets}
-        scores[name] = _mean_over_targets(by_target, values)
+        if metric.by_row:
+            by_row = {target: row_scores(cfg, metric, aligned, df, target) for target in targets}
+            by_target = {target: each.score for target, each in by_row.items()}
+            predicted = [each.earned for each in by_row.values()]
+        else:
+            by_target = {target: _score(metric, values_of(target), target) for target in targets}
+            predicted = [values_of(target).predicted for target in targets]
+        scores[name] = _mean_over_targets(by_target, predicted)
         if len(targets) > 1:
             scores |= {f"{name}_{target}": score for target, score in by_target.items()}
     if cfg.metric:
         return {"score": scores[cfg.metric]} | scores
     return scores
+
+
+def row_scores(cfg: Config, metric: Metric, predictions: Predictions, rows: pd.DataFrame, target: str) -> RowScores:
+    """Of a metric on arrays. `predictions` and `rows` stand side by side."""
+    assert metric.by_row
+    if target not in rows:
+        raise UsageError(f"The table has no column {target}.{did_you_mean(target, rows.columns)}")
+    if target not in predictions.frame:
+        raise UsageError(f"{metric.name} needs a column {target} in the predictions: {first_few(predictions.frame)}.")
+    return metric.by_row(cfg, predictions.frame, rows, target)
 
 
 def _metric_names(cfg: Config) -> list[str]:
@@ -72,9 +90,9 @@ def _score(metric: Metric, values: TargetValues, target: str) -> float:
         return float(metric.score(values))
 
 
-def _mean_over_targets(scores: dict[str, float], values: dict[str, TargetValues]) -> float:
+def _mean_over_targets(scores: dict[str, float], predicted: list[np.ndarray]) -> float:
     """A target that has no score, such as an AUC with one class, stays out. A NaN prediction spoils the mean."""
-    if not all(np.isfinite(target.predicted).all() for target in values.values()):
+    if not all(np.isfinite(values).all() for values in predicted):
         return math.nan
     return mean_of_known(list(scores.values()))
 
