@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+import foldwise as fw
+from ds_parts.image_files import read_image
+from ds_parts.mask_dataset import Item, MaskDataset, for_each_axis, join_tiles, list_images
+from ds_parts.mask_tiles import resize_image, resize_masks
+
+tr_collate_fn = join_tiles
+val_collate_fn = list_images
+
+
+class CustomDataset(MaskDataset):
+    def __init__(self, df: pd.DataFrame, cfg: fw.Config, aug: Any = None, mode: str = "train") -> None:
+        if cfg.img_size and cfg.img_scale != 1:
+            raise fw.UsageError("Set img_size or img_scale, not both.")
+        if cfg.img_size and cfg.tile_size is None:
+            tile_size = for_each_axis(cfg, "img_size", 2)
+        else:
+            tile_size = for_each_axis(cfg, "tile_size", 2)
+        super().__init__(df, cfg, aug, mode, tile_size)
+
+    def load(self, index: int) -> Item:
+        pixels = read_pixels(self.folder / self.files[index], self.cfg.in_chans)
+        if self.cfg.stretch:
+            low, high = np.percentile(pixels, [0.1, 99.9]).tolist()
+            pixels = (pixels - low) / (high - low or 1)
+
+        shape = pixels.shape[:2]
+        size = [max(1, round(length * self.cfg.img_scale)) for length in shape]
+        if self.cfg.img_size:
+            size = for_each_axis(self.cfg, "img_size", 2)
+        item = {"input": resize_image(torch.from_numpy(pixels).permute(2, 0, 1), size), "shape": torch.tensor(shape)}
+        if self.mode != "test":
+            item["target"] = resize_masks(torch.from_numpy(self.read_masks(index, shape)), size)
+        return item
+
+
+def read_pixels(path: Path, channels: int) -> np.ndarray:
+    """Height x width x channels, as float32. A TIFF may be of any size, and have any number of channels."""
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        return read_image(path, channels)
+    tifffile = fw.import_extra("tifffile", "segment")
+    try:
+        with tifffile.TiffFile(path) as file:
+            stored, axes = file.series[0].asarray(), file.series[0].axes
+    except (OSError, ValueError, RuntimeError) as error:
+        raise fw.UsageError(f"Cannot read the image {path}: {error}.") from None
+
+    pixels = np.moveaxis(stored, [axes.index("Y"), axes.index("X")], [0, 1]).astype(np.float32)
+    pixels = np.nan_to_num(pixels.reshape(*pixels.shape[:2], -1), copy=False, posinf=0, neginf=0)
+    if stored.dtype.kind in "iu":
+        pixels /= np.iinfo(stored.dtype).max
+    if pixels.shape[2] == 1:
+        return pixels.repeat(channels, axis=2)
+    if pixels.shape[2] != channels:
+        raise fw.UsageError(f"{path} has {pixels.shape[2]} channels, but in_chans is {channels}.")
+    return pixels
