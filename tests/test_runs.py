@@ -169,6 +169,7 @@ def test_changes_after_training_only_predict_again(project, seed):
 
 
 def test_a_bad_submission_leaves_the_rest_saved_and_trains_nothing_twice(project):
+    project.append("postprocess/pp_stock.py", "to_submission = lambda cfg, rows: rows")
     project.write("sample.csv", "id,y\nt0,0\nt77,0\n")
     assert (
         "lack these ids of sample.csv: t77" in project.train(*TOY, "--sample_submission", "sample.csv", status=2).stderr
@@ -264,6 +265,7 @@ def test_the_fingerprint_sees_helpers_token_counts_and_versioned_paths(project):
 
 def test_mending_the_submission_trains_nothing_twice_when_the_score_picks_the_weights(project):
     project.write("sample.csv", "id,other\nt0,0\n")
+    project.append("postprocess/pp_stock.py", "to_submission = lambda cfg, rows: rows")
     flags = [*TOY, "--final_weights", "best", "--sample_submission", "sample.csv"]
     project.train(*flags, status=2)
     project.append("postprocess/pp_stock.py", "to_submission = lambda cfg, rows: rows.rename(columns={'y': 'other'})")

@@ -103,7 +103,8 @@ def test_a_binary_target_scores_as_in_scikit_learn(metric):
     chance = (0.2 * truth + random.normal(0.4, 0.4, 200)).clip(0, 1).round(1)  # with ties, and sure mistakes
     expected = pytest.approx(ON_ONE_PROBABILITY[metric](truth, chance), rel=1e-12)
     assert score(metric, truth, chance)["score"] == expected
-    assert score(metric, truth, np.c_[chance, 1 - chance], [1, 0])["score"] == expected
+    both = np.c_[chance * (1 + 1e-15), 1 - chance]  # a tie would go to the class that is not positive
+    assert score(metric, truth, both, [1, 0], positive_class=1)["score"] == expected
 
 
 @pytest.mark.parametrize("metric", ON_LABELS)

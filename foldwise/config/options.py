@@ -38,13 +38,23 @@ class _Tables:
     val_df: str | list[str] | None = option(None, "Validation table, or a list of them by fold.", "score")
     test_df: str | None = option(None, "Test table.", "outputs")
     sample_submission: str | None = option(None, "Gives the submission its header, ids and order.", "outputs")
+    submission_rows: str = option(
+        "sample",
+        "With free, to_submission gives any number of rows for a test id, and the sample only the header.",
+        "outputs",
+        choices=("sample", "free"),
+        off="sample",
+    )
     table_encoding: str | None = option(
         None, "The encoding of the tables that are not UTF-8, such as cp1252 or utf-16.", "execution"
     )
-    id_col: list[str] | str | None = option(
+    id_col: str | list[str] | None = option(
         None, "The column that identifies a row, or several that do so together.", "score"
     )
     target_cols: list[str] | str | None = option(None, "The columns to predict.")
+    positive_class: str | int | float | bool | None = option(
+        None, "Of two classes, the one whose probability is scored and submitted. The second if unset.", "score"
+    )
     label_range: dict[str, list[float]] | None = option(
         None, "Each target's lowest and highest label in a submission. The tables' if unset.", "outputs"
     )

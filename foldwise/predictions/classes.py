@@ -1,6 +1,7 @@
 """How classes are spelled and ordered."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,32 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_BOOLEANS = {"true": True, "false": False}
+
 
 def label_text(label: Any) -> str:
     """The class that a label stands for. Gaps make pandas read the label 3 as 3.0."""
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return str(int(label))
     return str(label)
+
+
+def typed_label(text: str) -> Any:
+    """What a spelling is in a column that holds only its like: 01 is the number 1, and TRUE is True."""
+    bare = text.strip()
+    if not _NUMBER.fullmatch(bare):
+        return _BOOLEANS.get(bare.lower(), text)
+    if bare.lstrip("+-").isdigit():
+        return int(bare)
+    return float(bare)
+
+
+def as_classes(labels: Iterable[Any], classes: Sequence[str]) -> list[str]:
+    """Each label as `classes` spell it: a table's 1 is the class 01, unless there is a class 1. Others stay as text."""
+    by_value = {label_text(typed_label(name)): name for name in reversed(classes)}
+    names = by_value | {name: name for name in classes}
+    return [names.get(text, text) for text in map(label_text, labels)]
 
 
 def listed_classes(cfg: Config, target: str) -> list[str]:
@@ -41,20 +62,29 @@ def class_numbers(classes: Sequence[str]) -> np.ndarray | None:
     return numbers
 
 
+def positive_last(cfg: Config, classes: list[str]) -> list[str]:
+    """Two classes with the config's `positive_class` second, which is how `Predictions.classes` tell it."""
+    if len(classes) == 2 and named_positive(cfg, classes) == classes[0]:
+        return classes[::-1]
+    return classes
+
+
+def named_positive(cfg: Config, classes: Sequence[str]) -> str | None:
+    """The one of these that `positive_class` names, in any spelling of its value."""
+    if cfg.positive_class is None:
+        return None
+    spellings = as_classes([cfg.positive_class, typed_label(label_text(cfg.positive_class))], classes)
+    return next((name for name in spellings if name in classes), None)
+
+
 def positive_class(classes: Sequence[str]) -> int:
-    """The place of the class, of two, whose probability is the prediction: the later in scikit-learn's order."""
-    numbers = class_numbers(classes)
-    if numbers is None:
-        return classes.index(max(classes))
-    return int(numbers.argmax())
+    """The place of the class, of two in the order of `Predictions.classes`, whose probability is the prediction."""
+    return len(classes) - 1
 
 
 def in_grade_order(classes: Sequence[str]) -> list[str]:
-    """From the lowest to the highest. Of two, the positive one is last. More words keep their order."""
-    if len(classes) == 2:
-        positive = positive_class(classes)
-        return [classes[1 - positive], classes[positive]]
+    """From the lowest to the highest. Words keep their order, and so do two classes: the positive one is last."""
     numbers = class_numbers(classes)
-    if numbers is None:
+    if len(classes) == 2 or numbers is None:
         return list(classes)
-    return [classes[place] for place in numbers.argsort()]
+    return [classes[place] for place in numbers.argsort(kind="stable")]

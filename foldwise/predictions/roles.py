@@ -14,7 +14,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype, is_numeric_dtype
 
 from foldwise.config.options import Config, as_list
-from foldwise.predictions.classes import class_column, class_numbers, listed_classes
+from foldwise.predictions.classes import class_column, class_numbers, listed_classes, positive_last
 from foldwise.predictions.metrics import find_metric
 
 TrueLabels = Callable[[str], Collection[str]]  # of a target, as the tables spell them
@@ -66,7 +66,7 @@ def find_roles(
             named = _named_like_classes(frame, numeric, target, cfg)
             found = _classes_among(named, found or [], frame, target, cfg, true_labels)
         if found:
-            classes[target] = found
+            classes[target] = positive_last(cfg, found)
 
     not_labels = {*as_list(cfg.id_col), "fold"}
     not_labels.update(class_column(target, name) for target, names in classes.items() for name in names)

@@ -17,7 +17,10 @@ from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import read_table
 from foldwise.predictions.classes import label_text
+from foldwise.predictions.keys import has_key, ids_of
 from foldwise.predictions.metrics import find_metric
+from foldwise.predictions.sample import Sample
+from foldwise.predictions.sample_check import check_sample
 
 FOLDS_SHOWN = 12
 IS_PSEUDO = "is_pseudo"  # the column that marks the rows which `foldwise pseudo` added
@@ -33,7 +36,7 @@ def read_config_table(cfg: Config, path: str | Path, text_cols: Sequence[str] = 
 
 def read_sample(cfg: Config, path: str | Path) -> pd.DataFrame:
     """A sample submission, with every cell as it is spelled."""
-    return read_table(path, as_text=True, encoding=cfg.table_encoding)
+    return Sample.read(cfg, path).table
 
 
 def validation_rows(table: pd.DataFrame, fold: int) -> pd.DataFrame:
@@ -120,7 +123,7 @@ def read_tables(cfg: Config) -> Tables:
     tables = split_tables(cfg, partial(_read_and_check_names, cfg))
     if cfg.train and cfg.rank == 0 and tables.train is not None:
         _check_the_other_folds_tables(cfg, tables.train)
-    _check_other_inputs(cfg)
+    _check_other_inputs(cfg, tables)
     return tables
 
 
@@ -167,12 +170,12 @@ def _read_and_check_names(cfg: Config, path: str) -> pd.DataFrame:
     return table
 
 
-def _check_other_inputs(cfg: Config) -> None:
+def _check_other_inputs(cfg: Config, tables: Tables) -> None:
     """So that a missing or damaged file is told before the training, and not after it."""
     if cfg.create_submission and cfg.test and cfg.sample_submission:
         sample = _existing_path(cfg, "sample_submission")
         if cfg.train and cfg.rank == 0 and not submission_writer(cfg):
-            read_sample(cfg, sample)
+            check_sample(cfg, Sample.read(cfg, sample), tables.test, tables.true_labels)
     if cfg.pretrained_weights and cfg.train:
         _existing_path(cfg, "pretrained_weights")
     if cfg.test and cfg.train_df and not cfg.test_df and cfg.config_overrides.get("test"):
@@ -249,9 +252,9 @@ def _is_in_sample(cfg: Config, train: pd.DataFrame | None, val: pd.DataFrame | N
         return False
     if not cfg.val_df or os.path.samefile(_existing_path(cfg, "train_df"), _existing_path(cfg, "val_df")):
         return True
-    if cfg.fold is None or "fold" not in val or cfg.id_col not in val or cfg.id_col not in train:
+    if cfg.fold is None or "fold" not in val or not has_key(val, cfg.id_col) or not has_key(train, cfg.id_col):
         return False
-    return bool(val[cfg.id_col].astype(str).isin(train[cfg.id_col].astype(str)).any())
+    return bool(ids_of(val, cfg.id_col).astype(str).isin(ids_of(train, cfg.id_col).astype(str)).any())
 
 
 def _limited(cfg: Config, table: pd.DataFrame | None) -> pd.DataFrame | None:
@@ -260,8 +263,8 @@ def _limited(cfg: Config, table: pd.DataFrame | None) -> pd.DataFrame | None:
     if 0 < cfg.row_limit < len(table):
         picked = np.zeros(len(table), dtype=bool)
         picked[np.linspace(0, len(table) - 1, cfg.row_limit).astype(int)] = True  # tables are often sorted by class
-        if cfg.id_col in table:  # an item may have several rows
-            ids = table[cfg.id_col]
+        if has_key(table, cfg.id_col):  # an item may have several rows
+            ids = ids_of(table, cfg.id_col)
             picked = ids.isin(ids[picked]).to_numpy()
         table = table[picked]
     return table.reset_index(drop=True)

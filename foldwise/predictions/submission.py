@@ -1,23 +1,25 @@
 """From predictions to the competition's submission file."""
 
-from dataclasses import dataclass, replace
+import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_float_dtype
+from pandas.api.types import is_float_dtype, is_numeric_dtype
 
 from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import import_plugin, submission_writer
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
-from foldwise.predictions.classes import class_column, positive_class
+from foldwise.core.tables import INDEX
+from foldwise.predictions.classes import label_text
+from foldwise.predictions.filling import Filler, arrays_error
+from foldwise.predictions.keys import has_key, ids_of, key_name, positions_of
 from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.splits import read_sample
+from foldwise.predictions.sample import Sample
+from foldwise.predictions.splits import read_config_table
 from foldwise.predictions.table import Predictions
-from foldwise.predictions.target_values import round_half_up
-
-_EXAMPLE_CELLS = 1000  # of a sample's column, which tell what it holds
 
 
 def own_to_submission(cfg: Config) -> Any:
@@ -27,32 +29,29 @@ def own_to_submission(cfg: Config) -> Any:
 
 def make_submission(cfg: Config, output: Any, sample_path: str | None) -> pd.DataFrame:
     """The sample's header, ids and order, filled from a postprocess's output. With no sample, the output's own rows."""
-    maker = "post_process_pipeline"
     to_submission = own_to_submission(cfg)
-    if to_submission:
-        if isinstance(output, pd.DataFrame):
-            output = output.copy()
-        output = to_submission(cfg, output)
-        maker = "to_submission"
-    if not isinstance(output, pd.DataFrame):
-        raise UsageError(f"For a submission, {maker} must return a DataFrame, not a {type(output).__name__}.")
+    table = _table_to_submit(cfg, output, to_submission)
+    is_free = cfg.submission_rows == "free"
     if sample_path is None:
-        return output
+        arrays = Predictions(table, cfg.id_col).array_columns
+        if arrays:
+            raise arrays_error(arrays, bool(to_submission))
+        if is_free and has_key(table, cfg.id_col):
+            _require_test_ids(cfg, table, as_list(cfg.id_col), output)
+        return table
 
-    sample = read_sample(cfg, sample_path)
-    id_col = _shared_id_column(cfg, sample, output, sample_path)
-    # Any column of the sample may be predicted class by class, also one that target_cols does not name.
-    predictions = Predictions.from_frame(output, cfg, targets=[name for name in sample if name not in output])
-    predictions = replace(predictions, id_col=id_col)
-    if cfg.row_limit:
-        sample = _predicted_part(sample, predictions)
-    rows = predictions.pick(sample[id_col], sample_path)
-    if len(rows) < len(predictions):
-        warn(f"{len(predictions) - len(rows)} predicted ids are not in {sample_path}, and are left out.")
-
-    submission = _Filler(cfg, rows, as_they_are=bool(to_submission)).fill(sample, sample_path)
-    _refuse_gaps(submission, id_col)
-    return submission
+    sample = Sample.read(cfg, sample_path)
+    table = table.rename(columns=_column_name)
+    if is_free:
+        if table.empty:
+            return pd.DataFrame(columns=list(sample.table))
+        rows = _with_classes(cfg, table, sample, _free_key(cfg, sample, table))
+        _require_test_ids(cfg, table, rows.key_columns, output)
+        keys = table.filter(rows.key_columns).map(label_text).reset_index(drop=True)
+    else:
+        sample, table, key = _shared_key(cfg, sample, table)
+        keys, rows = _in_order_of_sample(cfg, sample, _with_classes(cfg, table, sample, key))
+    return Filler(cfg, sample, rows, as_they_are=bool(to_submission)).fill(keys)
 
 
 def submission_of_average(cfg: Config, predictions: Predictions) -> pd.DataFrame | None:
@@ -62,110 +61,105 @@ def submission_of_average(cfg: Config, predictions: Predictions) -> pd.DataFrame
     if submission_writer(cfg) and not own_to_submission(cfg):
         warn("No submission is written: create_submission takes one model's outputs. For averages, add to_submission.")
         return None
+    if predictions.array_columns and not cfg.sample_submission and not own_to_submission(cfg):
+        warn(f"No submission is written: {first_few(predictions.array_columns)} holds arrays. Add to_submission.")
+        return None
     return make_submission(cfg, predictions.to_frame(), cfg.sample_submission)
 
 
-def _shared_id_column(cfg: Config, sample: pd.DataFrame, output: pd.DataFrame, sample_path: str) -> str:
-    shared = [name for name in (cfg.id_col, sample.columns[0]) if name in sample and name in output]
-    if not shared:
+def _table_to_submit(cfg: Config, output: Any, to_submission: Any) -> pd.DataFrame:
+    maker = "post_process_pipeline"
+    if isinstance(output, pd.DataFrame):
+        output = _as_scored(cfg, Predictions.from_frame(output, cfg).to_frame())
+    if to_submission:
+        output = to_submission(cfg, output)
+        maker = "to_submission"
+    if not isinstance(output, pd.DataFrame):
+        raise UsageError(f"For a submission, {maker} must return a DataFrame, not a {type(output).__name__}.")
+    return output.reset_index(drop=True)
+
+
+def _as_scored(cfg: Config, frame: pd.DataFrame) -> pd.DataFrame:
+    """rmsle scores a negative prediction as 0."""
+    metric = find_metric(cfg.metric)
+    if metric and metric.name == "rmsle":
+        for target in as_list(cfg.target_cols):
+            if is_numeric_dtype(frame.get(target)):
+                frame[target] = frame[target].mask(np.isfinite(frame[target]) & (frame[target] < 0), 0)
+    return frame
+
+
+def _column_name(name: Any) -> str:
+    """As a sample that was read would have it. A plug-in may name a column by a number, or not at all."""
+    return str(name) or INDEX
+
+
+def _with_classes(cfg: Config, table: pd.DataFrame, sample: Sample, key: list[str]) -> Predictions:
+    """Any column of the sample may be predicted class by class, also one that target_cols does not name."""
+    prefixes = {name[:at] for name in table for at, letter in enumerate(name) if letter == "_"}
+    named = dict.fromkeys([*as_list(cfg.target_cols), *sample.table])
+    targets = [name for name in named if name in prefixes and name not in table]
+    return replace(Predictions.from_frame(table, cfg, targets=targets), id_col=key)
+
+
+def _shared_key(cfg: Config, sample: Sample, table: pd.DataFrame) -> tuple[Sample, pd.DataFrame, list[str]]:
+    """A first column with no name is a saved index if others name the rows, and else it holds the ids."""
+    if INDEX in sample.table and INDEX not in table:
+        named = sample.without_saved_index()
+        if named.is_keyed_for(cfg, table):
+            sample = named
+        elif len(as_list(cfg.id_col)) == 1:
+            table = table.rename(columns={as_list(cfg.id_col)[0]: INDEX})
+    key = sample.key(cfg, table)
+    if not key:
         raise UsageError(
-            f"{sample_path} has the columns {first_few(sample)}, and the predictions {first_few(output)}. "
+            f"{sample.path} has the columns {first_few(sample.table)}, and the predictions {first_few(table)}. "
             "They share no id column: set id_col."
         )
-    ids = sample[shared[0]]
-    if not ids.is_unique:
-        raise UsageError(f"{sample_path} holds these ids twice: {first_few(ids[ids.duplicated()].unique())}.")
-    return str(shared[0])
+    sample.require_unique(key)
+    for name in key:
+        if is_float_dtype(table[name]) and not sample.examples(name).str.contains(".", regex=False).any():
+            table = table.assign(**{name: table[name].map(label_text)})  # iterrows makes 7.0 of the id 7
+    return sample, table, key
 
 
-def _predicted_part(sample: pd.DataFrame, predictions: Predictions) -> pd.DataFrame:
-    """With none at all, the whole sample, so that its ids are named as lacking."""
-    predicted = sample[predictions.id_col].isin(predictions.ids.astype(str))
-    if not predicted.any():
-        return sample
-    return sample[predicted].reset_index(drop=True)
+def _in_order_of_sample(cfg: Config, sample: Sample, predictions: Predictions) -> tuple[pd.DataFrame, Predictions]:
+    """The sample's key columns, and the predictions beside them."""
+    keys = sample.table[predictions.key_columns]
+    if cfg.row_limit:
+        predicted = ids_of(keys, predictions.id_col).isin(predictions.ids.astype(str))
+        if predicted.any():  # with none at all, the sample's ids are named as lacking
+            keys = keys[predicted].reset_index(drop=True)
+    rows = predictions.pick(ids_of(keys, predictions.id_col), sample.path)
+    if len(rows) < len(predictions):
+        warn(f"{len(predictions) - len(rows)} predicted ids are not in {sample.path}, and are left out.")
+    return keys, rows
 
 
-@dataclass(frozen=True)
-class _Filler:
-    """Fills a sample's columns. The metric, and else the sample's own cells, say whether one wants labels."""
-
-    cfg: Config
-    rows: Predictions  # in the sample's order
-    as_they_are: bool  # to_submission has made them
-
-    def fill(self, sample: pd.DataFrame, sample_path: str) -> pd.DataFrame:
-        columns = {}
-        for name in sample:
-            if name == self.rows.id_col:
-                columns[name] = sample[name]
-            else:
-                columns[name] = self._column(name, sample[name].head(_EXAMPLE_CELLS))
-        missing = [name for name, column in columns.items() if column is None]
-        if missing:
-            raise UsageError(
-                f"{sample_path} has the columns {first_few(missing)}, which the predictions "
-                f"({first_few(self.rows.frame)}) lack. "
-                "Check target_cols, or define to_submission in the postprocess module."
-            )
-        return pd.DataFrame(columns)
-
-    def _column(self, name: str, examples: pd.Series) -> pd.Series | None:
-        if name in self.rows.frame:
-            return self._from_own_column(name, examples)
-        if name in self.rows.classes:
-            probabilities = self.rows.numbers(self.rows.columns_of(name))
-            cells = self._from_probabilities(probabilities, self.rows.classes[name], examples)
-            return pd.Series(cells).where(np.isfinite(probabilities).all(axis=1))
-        targets = as_list(self.cfg.target_cols)
-        if len(targets) == 1:  # a column for each class, under the class's bare name
-            return self.rows.frame.get(class_column(targets[0], name))
-        return None
-
-    def _from_own_column(self, name: str, examples: pd.Series) -> pd.Series:
-        column = self.rows.frame[name]
-        if column.isna().all() and not _are_numbers(examples).any():
-            return pd.Series("", column.index)  # a stored column of empty masks comes back as NaN
-        if self.as_they_are or not is_float_dtype(column):
-            return column
-
-        values = column.where(np.isfinite(column))
-        if {text.lower() for text in examples.unique()} <= {"true", "false"}:
-            return (values >= 0.5).astype(object).where(values.notna())
-        metric = find_metric(self.cfg.metric)
-        if metric and metric.wants == "labels" and name in as_list(self.cfg.target_cols):
-            label_ranges = self.cfg.label_range or {}
-            if name in label_ranges:
-                values = values.clip(*label_ranges[name])
-            return pd.Series(round_half_up(values)).astype("Int64")
-        return values
-
-    def _from_probabilities(self, probabilities: np.ndarray, classes: list[str], examples: pd.Series) -> Any:
-        metric = find_metric(self.cfg.metric)
-        if metric:
-            wants_a_number = metric.wants in ("probabilities", "numbers")
-        else:
-            wants_a_number = _are_numbers(examples).all() and not examples.isin(classes).all()
-        if len(classes) == 2 and wants_a_number:
-            return probabilities[:, positive_class(classes)]
-
-        names = np.array(classes)
-        if metric and metric.wants == "ranking":
-            likeliest = np.argsort(-probabilities, kind="stable")[:, : metric.top_k]
-            return [" ".join(row) for row in names[likeliest]]
-        if metric and metric.wants == "numbers":
-            return probabilities @ names.astype(float)
-        return names[probabilities.argmax(axis=1)]
-
-
-def _are_numbers(cells: pd.Series) -> pd.Series:
-    return pd.to_numeric(cells, errors="coerce").notna()
-
-
-def _refuse_gaps(submission: pd.DataFrame, id_col: str) -> None:
-    gaps = submission.isna() | submission.isin([np.inf, -np.inf])
-    if gaps.any(axis=None):
+def _free_key(cfg: Config, sample: Sample, table: pd.DataFrame) -> list[str]:
+    if has_key(table, cfg.id_col):
+        return as_list(cfg.id_col)
+    first = sample.table.columns[0]
+    if has_key(sample.table, cfg.id_col) or first not in table:
         raise UsageError(
-            f"The predictions are NaN or infinite in {first_few(submission.columns[gaps.any()])}, "
-            f"for the ids {first_few(submission[id_col][gaps.any(axis=1)])}."
+            f"{sample.path} has the columns {first_few(sample.table)}, and the rows to submit {first_few(table)}. "
+            "The header must be the sample's."
+        )
+    return [first]
+
+
+def _require_test_ids(cfg: Config, table: pd.DataFrame, key: list[str], predictions: Any) -> None:
+    """Those of the test table, or for a stream those that were predicted."""
+    test = predictions
+    if cfg.test_df and os.path.exists(cfg.test_df):
+        test = read_config_table(cfg, cfg.test_df)
+    test_key = as_list(cfg.id_col) or key
+    if not isinstance(test, pd.DataFrame) or not has_key(test, test_key):
+        return
+    ids = ids_of(table[key].map(label_text), key).astype(str)
+    unknown = ids[positions_of(ids, ids_of(test, test_key).drop_duplicates()) < 0]
+    if len(unknown):
+        raise UsageError(
+            f"The submission's {key_name(key)} holds ids that the test table lacks: {first_few(unknown.unique())}. "
+            f"Keep each row's {key_name(test_key)} in what to_submission returns."
         )

@@ -1,12 +1,15 @@
 """The one way that tables are read and written."""
 
 from foldwise.core.tables.contents import check_encoding, format_of
+from foldwise.core.tables.layout import INDEX
 from foldwise.core.tables.read import load_table, read_table
 from foldwise.core.tables.times import parse_times
-from foldwise.core.tables.values import column_text, is_continuous
+from foldwise.core.tables.values import Table, column_text, is_continuous
 from foldwise.core.tables.write import copy_table, writable_format, write_table
 
 __all__ = [
+    "INDEX",
+    "Table",
     "check_encoding",
     "column_text",
     "copy_table",

@@ -44,6 +44,12 @@ class Cells:
     separator: str
     records: Callable[[], Iterator[Record]]  # from the header on
 
+    def header(self) -> list[str]:
+        """The columns' names as they are spelled."""
+        with long_cells():
+            header = next(self.records())
+        return [cell for cell, name in zip(header.cells, column_names(self.path, header), strict=False) if name]
+
     def place(self, row: int) -> str:
         with long_cells():
             body = self.records()

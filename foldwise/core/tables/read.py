@@ -70,6 +70,7 @@ def load_table(
     types: Types = "inferred",
     labels: Sequence[str] = (),
     encoding: str | None = None,
+    may_be_empty: bool = False,
 ) -> Table:
     """The rows, with any folds unchecked. The columns in `exact` keep their spelling."""
     contents = read_contents(Path(path), encoding)
@@ -82,7 +83,7 @@ def load_table(
         table = _from_cells(read_workbook(contents), spelled, types, labels)
     else:
         table = _from_cells(read_delimited(contents), spelled, types, labels)
-    if table.df.empty:
+    if table.df.columns.empty or (table.df.empty and not may_be_empty):
         raise UsageError(f"{path} has no rows.")
 
     tidy_names(table, exact)
@@ -96,7 +97,7 @@ def load_table(
 
 def _from_cells(cells: Cells, exact: Collection[str], types: Types, labels: Sequence[str]) -> Table:
     if types != "inferred" or not cells.columns.num_rows:
-        return Table(cells.path, cells.columns.to_pandas(), cells.place, cells.separator)
+        return Table(cells.path, cells.columns.to_pandas(), cells.place, cells.separator, cells.header())
     table = Table(cells.path, infer_types(cells.columns, exact), cells.place, cells.separator)
     read_local_numbers(table, cells.columns, exact)
     for name in labels:

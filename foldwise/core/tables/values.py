@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
 from functools import cache
@@ -32,6 +32,7 @@ class Table:
     df: pd.DataFrame
     place: Callable[[int], str] = lambda row: f"row {row + 1}"
     separator: str | None = None  # None if the format has types of its own
+    header: Sequence[str] = ()  # the names as a text file or a sheet spells them
 
     def error(self, row: int, cause: str) -> UsageError:
         return UsageError(f"{self.path}, {self.place(row)}: {cause}")

@@ -14,6 +14,7 @@ from foldwise.engine.process import cuda
 from foldwise.engine.process.context import Position, context
 from foldwise.engine.process.device import batch_to_device
 from foldwise.engine.process.seeding import SeedKey, own_generators, reseed
+from foldwise.predictions.keys import has_key, ids_of, key_name
 
 
 class BatchRequest(NamedTuple):
@@ -103,8 +104,8 @@ class _MapBatches(Dataset[Any]):
             words = f"row {rows[0]}"
         df = getattr(self.dataset, "df", None)
         id_col = self.cfg.id_col
-        if isinstance(df, pd.DataFrame) and id_col in df and len(df) == len(self.dataset):
-            words += f" ({id_col} {first_few(df[id_col].iloc[rows])})"
+        if isinstance(df, pd.DataFrame) and has_key(df, id_col) and len(df) == len(self.dataset):
+            words += f" ({key_name(id_col)} {first_few(ids_of(df.iloc[rows], id_col))})"
         return words
 
 
