@@ -7,6 +7,7 @@ import pandas as pd
 
 from foldwise.core.errors import UsageError
 from foldwise.core.mapped import ArraySpace
+from foldwise.predictions.casting import cast_into
 from foldwise.predictions.classes import class_numbers, label_text
 
 _TIE = 1e-9  # weights that differ by less are equal
@@ -67,6 +68,9 @@ def combine_arrays(columns: Sequence[pd.Series], weights: Sequence[float], ids: 
 
 def _mean_into(out: np.ndarray, arrays: Sequence[np.ndarray], weights: Sequence[float]) -> None:
     total = np.zeros(out.shape, np.promote_types(out.dtype, np.float32))
+    term = np.empty_like(total)
     for weight, array in zip(weights, arrays, strict=True):
-        total += np.multiply(array, weight, dtype=total.dtype)
-    out[...] = total
+        cast_into(term, array)
+        term *= weight
+        total += term
+    cast_into(out, total)

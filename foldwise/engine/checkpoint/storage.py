@@ -53,9 +53,9 @@ def save(content: Any, path: Path) -> None:
         write_checksummed(content, partial)
 
 
-def load(path: str | Path, trust: bool = False) -> Any:
+def load(path: str | Path, trust: bool = False, mapped: bool = False) -> Any:
     try:
-        content = torch.load(path, map_location="cpu", weights_only=not trust)
+        content = torch.load(path, map_location="cpu", weights_only=not trust, mmap=mapped)
     except Exception as error:
         if isinstance(error, pickle.UnpicklingError) and "Unsupported global" in str(error):
             raise UsageError(

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
+from foldwise.core.mapped import ArraySpace
 from foldwise.engine.data.fetch import Batch, BatchRequest, MapLoader, is_stream, stream_batches
 from foldwise.engine.evaluate.outputs import BatchOutputs, copy_to_cpu
 from foldwise.engine.monitor.monitor import bar_is_shown
@@ -38,9 +39,11 @@ class EvalLoader:
             self._loader = MapLoader(cfg, dataset, stage)
         self._batch: Batch
         self._place: tuple[int, int]
+        self._space = ArraySpace()
 
     def __iter__(self) -> Iterator[Any]:
         cfg = self._cfg
+        self._space = ArraySpace(context.run_dir)
         with context.in_stage(cfg, self.stage):
             if self._loader is None:  # a stream has split itself by rank already, so every rank must read its part
                 stream = stream_batches(cfg, self.dataset, self.stage, self.batch_size)
@@ -55,6 +58,7 @@ class EvalLoader:
                 self._place, self._batch = place, batch
                 reseed((*batch.key, "forward"), cfg.device)
                 yield batch.data
+        self._space = ArraySpace(context.run_dir)  # lets go of its last file
 
     def keep(self, output: Any) -> BatchOutputs:
         """Take the model's output for the batch that was just yielded."""
@@ -68,7 +72,8 @@ class EvalLoader:
         if cfg.simple_eval and self.stage != "test":
             return BatchOutputs(self._place, {}, losses)
         keys = [key for key in cfg.keep_outputs or output if key in output]
-        return BatchOutputs(self._place, {key: copy_to_cpu(output[key]) for key in keys}, losses)
+        outputs = {key: copy_to_cpu(output[key], self._space, self._batch.items) for key in keys}
+        return BatchOutputs(self._place, outputs, losses)
 
     def _own_batches(self) -> range:
         cfg = self._cfg

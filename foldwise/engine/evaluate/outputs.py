@@ -1,7 +1,11 @@
-"""A model's outputs: copied to the CPU batch by batch, gathered from the ranks, and joined in the dataset's order."""
+"""A model's outputs: copied to the CPU batch by batch, gathered from the ranks, and joined in the dataset's order.
+
+Beyond a few hundred MB they lie in mapped files, on each rank's own disk and then on rank 0's.
+"""
 
 import functools
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +14,9 @@ from torch import Tensor
 
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, did_you_mean
+from foldwise.core.mapped import ArraySpace
 from foldwise.engine.process import memory
+from foldwise.engine.process.context import context
 from foldwise.engine.process.lifecycle import process
 from foldwise.engine.step.losses import weighted_means
 
@@ -25,21 +31,35 @@ class BatchOutputs(NamedTuple):
     losses: list[tuple[str, float, float]]  # name, value and weight
 
 
-def copy_to_cpu(value: Any) -> Any:
-    """A copy, since an output may be a view of something large, or be overwritten by the next batch."""
+def copy_to_cpu(value: Any, space: ArraySpace, items: int) -> Any:
+    """A copy, since an output may be a view of something large, or be overwritten by the next batch.
+
+    `items` is the batch's size. A tuple stays one where its members are whole outputs, and not the batch's rows.
+    """
     if isinstance(value, Tensor):
-        return _copy_tensor(value)
+        return _copy_tensor(value, value.dtype, space)
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "biuf":
-            return _copy_tensor(torch.from_numpy(value.copy()))
-        return copy_to_cpu(value.tolist())
+            return copy_to_cpu(torch.from_numpy(value.copy()), space, items)
+        return copy_to_cpu(value.tolist(), space, items)
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Mapping):
-        return {key: copy_to_cpu(item) for key, item in value.items()}
+        return {key: copy_to_cpu(item, space, items) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [copy_to_cpu(item) for item in value]
+        members = [copy_to_cpu(item, space, items) for item in value]
+        if isinstance(value, tuple) and _are_whole_outputs(members, items):
+            return tuple(members)
+        return members
     return value
+
+
+def _are_whole_outputs(members: list[Any], items: int) -> bool:
+    """`(mean, variance)` are. What `torch.split` gives, a tensor for each item, are not."""
+    if not members or not all(member is None or isinstance(member, Tensor | tuple) for member in members):
+        return False
+    tensors = [member for member in members if isinstance(member, Tensor)]
+    return len(members) != items or all(tensor.shape[:1] == (items,) for tensor in tensors)
 
 
 def sync_across_gpus(value: Any, world_size: int | None = None, dst: int | None = None) -> Any:
@@ -51,7 +71,7 @@ def sync_across_gpus(value: Any, world_size: int | None = None, dst: int | None 
     if world_size not in (None, ranks.count):
         raise ValueError(f"world_size is {world_size}, but the run has {ranks.count} rank(s).")
     if not isinstance(value, Tensor):
-        return ranks.gather(list(value), dst)
+        return ranks.gather(list(value), dst, keep=functools.partial(_moved_to, ArraySpace(context.run_dir)))
     if not ranks.joined:
         return torch.atleast_1d(value)
     parts = ranks.gather([torch.atleast_1d(value.detach().to("cpu", copy=True))], dst)
@@ -60,11 +80,28 @@ def sync_across_gpus(value: Any, world_size: int | None = None, dst: int | None 
     return torch.cat(_without_empty(parts)).to(value.device)
 
 
+def _moved_to(space: ArraySpace, item: Any) -> Any:
+    """Another rank's batch leaves the memory that it arrived in."""
+    if not isinstance(item, BatchOutputs):
+        return item
+    return item._replace(outputs=_map_tensors(lambda tensor: _copy_tensor(tensor, tensor.dtype, space), item.outputs))
+
+
+def _map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: _map_tensors(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_map_tensors(function, item) for item in value)
+    return value
+
+
 def join_outputs(cfg: Config, batches: list[BatchOutputs]) -> tuple[dict[str, Any], dict[str, float]]:
     """All batches' outputs as one dict, and the mean losses. It empties the batches as it goes, to save memory."""
     batches.sort(key=lambda batch: batch.place)
     losses, _ = weighted_means(entry for batch in batches for entry in batch.losses)
-    outputs = _join([batch.outputs for batch in batches])
+    outputs = _join([batch.outputs for batch in batches], ArraySpace(context.run_dir))
     if cfg.simple_eval and not outputs:
         return outputs, losses
     for key in cfg.keep_outputs or []:
@@ -73,32 +110,54 @@ def join_outputs(cfg: Config, batches: list[BatchOutputs]) -> tuple[dict[str, An
     return outputs, losses
 
 
-def _copy_tensor(tensor: Tensor) -> Tensor:
-    dtype = tensor.dtype
-    if dtype in (torch.float16, torch.bfloat16):
-        dtype = torch.float32
+def _copy_tensor(tensor: Tensor, dtype: torch.dtype, space: ArraySpace) -> Tensor:
     if tensor.layout != torch.strided or tensor.is_nested or not tensor.numel():
-        return tensor.detach().to("cpu", dtype, copy=True)
-    # In numpy's memory: torch's aligned blocks do not fit the gaps that freed ones leave, which doubles the use.
-    block = torch.from_numpy(np.empty(tensor.numel() * dtype.itemsize, np.uint8))
-    return block.view(dtype).view(tensor.shape).copy_(tensor.detach())
+        return tensor.detach().to("cpu", _full_precision(dtype), copy=True)
+    return _empty(tensor.shape, dtype, space).copy_(tensor.detach())
 
 
-def _join(values: list[Any]) -> Any:
+def _empty(shape: Sequence[int], dtype: torch.dtype, space: ArraySpace) -> Tensor:
+    """In numpy's memory: torch's aligned blocks do not fit the gaps that freed ones leave, which doubles the use."""
+    if not math.prod(shape):
+        return torch.empty(shape, dtype=dtype)
+    block = torch.from_numpy(space.empty([math.prod(shape) * dtype.itemsize], np.uint8))
+    return block.view(dtype).view(shape)
+
+
+def _full_precision(dtype: torch.dtype) -> torch.dtype:
+    if dtype in (torch.float16, torch.bfloat16):
+        return torch.float32
+    return dtype
+
+
+def _in_full_precision(space: ArraySpace, tensor: Tensor) -> Tensor:
+    if tensor.dtype == _full_precision(tensor.dtype):
+        return tensor
+    return _copy_tensor(tensor, torch.float32, space)
+
+
+def _join(values: list[Any], space: ArraySpace) -> Any:
     """One key's values from all batches. The list is emptied, so that nothing else holds their memory."""
     values[:] = [value for value in values if value is not None]
     if not values:
         return None
     if all(isinstance(value, dict) for value in values):
         keys = dict.fromkeys(key for value in values for key in value)
-        return {key: _join([value.pop(key, None) for value in values]) for key in keys}
+        return {key: _join([value.pop(key, None) for value in values], space) for key in keys}
+    if all(isinstance(value, tuple) and len(value) == len(values[0]) for value in values):
+        by_member = [list(member) for member in zip(*values, strict=True)]
+        values.clear()
+        return tuple(_join(member, space) for member in by_member)
     if all(isinstance(value, Tensor | int | float) for value in values):
         values[:] = _without_empty([torch.atleast_1d(torch.as_tensor(value)) for value in values])
         if len({tensor.shape[1:] for tensor in values}) == 1:
-            return _concatenate(values)
+            return _concatenate(values, space)
+
     rows: list[Any] = []
-    for value in values:
-        if isinstance(value, list | Tensor):
+    values.reverse()
+    while values:
+        value = _map_tensors(functools.partial(_in_full_precision, space), values.pop())
+        if isinstance(value, list | tuple | Tensor):
             rows.extend(value)
         else:
             rows.append(value)
@@ -110,13 +169,13 @@ def _without_empty(tensors: list[Tensor]) -> list[Tensor]:
     return [tensor for tensor in tensors if len(tensor)] or tensors[:1]
 
 
-def _concatenate(parts: list[Tensor]) -> Tensor:
+def _concatenate(parts: list[Tensor], space: ArraySpace) -> Tensor:
     """Empties the list from its end, so that memory is given back while the whole fills."""
     if parts[0].layout != torch.strided:
         return torch.cat(parts)
-    dtype = functools.reduce(torch.promote_types, {part.dtype for part in parts})
+    dtype = functools.reduce(torch.promote_types, {_full_precision(part.dtype) for part in parts})
     end = sum(len(part) for part in parts)
-    whole = torch.empty(end, *parts[0].shape[1:], dtype=dtype)
+    whole = _empty([end, *parts[0].shape[1:]], dtype, space)
     freed = 0
     while parts:
         start = end - len(parts[-1])

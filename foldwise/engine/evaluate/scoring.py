@@ -53,7 +53,7 @@ class Scorer:
         return process.ranks.broadcast(metrics)
 
     def _saved_outputs(self, stage: str) -> tuple[dict[str, Any], dict[str, float]]:
-        outputs = storage.load(self._run.earlier.outputs(stage))
+        outputs = storage.load(self._run.earlier.outputs(stage), mapped=True)
         result = self._run.earlier.read_result()
         assert result
         metrics = result.test

@@ -108,8 +108,13 @@ class Ranks:
         dist.all_gather_object(received, value, group=self._timed_group)
         return received
 
-    def gather(self, items: list[Any], destination: int | None = None) -> list[Any] | None:
-        """All ranks' items in rank order: on every rank, or only on `destination` and None elsewhere."""
+    def gather(
+        self, items: list[Any], destination: int | None = None, keep: Callable[[Any], Any] = lambda item: item
+    ) -> list[Any] | None:
+        """All ranks' items in rank order: on every rank, or only on `destination` and None elsewhere.
+
+        `destination` passes each item of another rank through `keep` as it arrives.
+        """
         if not self.joined:
             return items
         if destination is None:
@@ -127,7 +132,7 @@ class Ranks:
                 gathered += items
             else:
                 count = self._receive(rank)
-                gathered += [self._receive(rank) for _ in range(count)]
+                gathered += [keep(self._receive(rank)) for _ in range(count)]
         return gathered
 
     def _receive(self, source: int) -> Any:

@@ -5,12 +5,14 @@ The engine never reads those copies, so no plug-in disturbs a run by writing to 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from torch import nn
 
 from foldwise.config.options import Config
 from foldwise.store.log import RunLog
+from foldwise.store.run_folder import fold_folder
 
 
 class Position(NamedTuple):
@@ -30,11 +32,13 @@ class RunContext:
     def __init__(self) -> None:
         self.position = Position()
         self.log = RunLog(None)
+        self.run_dir: Path | None = None  # for files without a name, which take the outputs that are large
         self.before_evaluation: Callable[[nn.Module], None] = lambda module: None
         self.trained_rows: bytes | None = None  # the record that rank 0's checkpoints carry
 
     def open(self, cfg: Config, log: RunLog, position: Position) -> None:
         self.log = log
+        self.run_dir = fold_folder(cfg)
         cfg.neptune_run = log
         self.move_to(cfg, position)
 
