@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from foldwise.core.tables import write_table
+from foldwise.predictions.table import Predictions
 from foldwise.store.plan import Wanted
 from foldwise.store.records import Result, TrainingSummary
 from foldwise.store.run_folder import RunFolder, fold_folder
@@ -55,11 +55,11 @@ def stage(name, oof, test=None, *, seed=0, summed_up=True, **overrides):
     for fold, rows in oof.groupby("fold"):
         cfg = ProjectSpec(Path.cwd(), "cfg_toy", defaults | overrides | {"fold": int(fold)}).load()
         run = stage_run(cfg)
-        write_table(rows.drop(columns="fold"), run.predictions("val"))
+        Predictions.from_frame(rows.drop(columns="fold"), cfg).save(run.predictions("val"))
         if callable(test):
-            write_table(test(fold), run.predictions("test"))
+            Predictions.from_frame(test(fold), cfg).save(run.predictions("test"))
         elif test is not None:
-            write_table(test, run.predictions("test"))
+            Predictions.from_frame(test, cfg).save(run.predictions("test"))
     if summed_up:
         write_summary(run.path.parent)
     return run.path.parent

@@ -39,7 +39,22 @@ def test_two_ranks_score_the_whole_set_with_the_checkpoints_batchnorm(project, r
     assert {line["rank"] for line in batches} == ({0} if rows == 1 or "--eval_ddp" in flags else {0, 1})
 
 
-def test_outputs_of_every_shape_are_joined_in_order(project):
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_outputs_of_every_shape_are_joined_in_order(project, on_disk):
+    if on_disk:
+        project.append("configs/cfg_toy.py", "from foldwise.core import mapped\nmapped._BYTES_IN_MEMORY = 0")
+        project.append("configs/cfg_toy.py", "mapped._CHUNK_BYTES = 256")
+    project.append(
+        "postprocess/pp_stock.py",
+        f"""
+        from foldwise.core.mapped import file_of
+
+        def post_process_pipeline(cfg, val_data, val_df, stock=post_process_pipeline):
+            for tensor in (val_data["twice"], *val_data["ragged"], *val_data["split"][1:]):
+                assert bool(file_of(tensor.numpy())) is {on_disk}
+            return stock(cfg, val_data, val_df)
+        """,
+    )
     project.append(
         "models/mdl_toy.py",
         """
@@ -54,6 +69,8 @@ def test_outputs_of_every_shape_are_joined_in_order(project):
                     "ragged": rows[:, None].repeat(1, 1 + int(rows[0]) % 3).half(),
                     "first": rows[0],
                     "nested": {"numpy": rows.numpy(), "tuples": [(np.float32(row), "x") for row in rows]},
+                    "pair": (rows.half(), (rows * 2, None)),
+                    "split": rows.repeat_interleave(rows).split(rows.tolist()),
                     "loss": output["loss"] if self.training else float(rows[0]),
                 }
         """,
@@ -65,6 +82,10 @@ def test_outputs_of_every_shape_are_joined_in_order(project):
     assert outputs["twice"].tolist() == sorted([*range(15)] * 2)
     assert [row.tolist() for row in outputs["ragged"]] == [[float(r)] * (1 + r // 4 * 4 % 3) for r in range(15)]
     assert outputs["ragged"][0].dtype == torch.float32
+    halves, (doubled, nothing) = outputs["pair"]
+    assert (halves.dtype, halves.tolist(), nothing) == (torch.float32, [*range(15)], None)
+    assert doubled.tolist() == [*range(0, 30, 2)]
+    assert [row.tolist() for row in outputs["split"]] == [[row] * row for row in range(15)]
     assert outputs["first"].tolist() == outputs["loss"].tolist() == [0, 4, 8, 12]
     assert outputs["nested"]["numpy"].tolist() == [*range(15)]
     assert outputs["nested"]["tuples"] == [[row, "x"] for row in range(15)]

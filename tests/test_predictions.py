@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
-from foldwise import Config, UsageError
+from foldwise import Config, UsageError, to_predictions
+from foldwise.core import mapped
 from foldwise.predictions.table import Predictions
 
 CFG = Config(id_col="id", target_cols=["y"])
@@ -56,3 +58,121 @@ def test_a_file_gives_back_ids_classes_numbers_and_text_under_any_table_encoding
     loaded = Predictions.load(tmp_path / "saved.csv", Config(id_col="id", target_cols="y", table_encoding="utf-16"))
     assert loaded.classes == {"y": ["é", "None"]}
     pd.testing.assert_frame_equal(loaded.frame, saved.frame, check_exact=True)
+
+
+def test_a_column_that_is_only_named_like_a_class_is_none_also_after_a_trip_through_disk(tmp_path):
+    frame = pd.DataFrame({"id": [1, 2], "y_b": [3.0, -1.0], "y_entropy": [0.1, 0.6], "y_a": [0.0, 2.0]})
+    Predictions.from_frame(frame, CFG, true_labels=lambda target: {"a", "b"}).save(tmp_path / "saved.csv")
+    loaded = Predictions.load(tmp_path / "saved.csv", CFG)
+    assert loaded.classes == Predictions.from_frame(loaded.to_frame()[::-1], CFG).classes == {"y": ["b", "a"]}
+
+
+@pytest.mark.parametrize("names", [["0", "1", "7"], ["a", "b", "unseen"]])
+def test_a_class_that_no_row_has_stays_one(names):
+    frame = pd.DataFrame([[1, 0.5, 0.25, 0.25, 0.9]], columns=["id", *(f"y_{name}" for name in names), "other"])
+    assert Predictions.from_frame(frame, CFG, true_labels=lambda target: names[:2]).classes == {"y": names}
+
+
+@pytest.mark.parametrize(
+    ("options", "cells", "expected"),
+    [
+        ({"metric": "accuracy"}, [[3, 7, 7], [7, 7, 5], [3, 3, 3]], [3, 7, 3]),
+        ({"metric": "accuracy"}, [[3.0], [7.0]], [3.0]),
+        ({"metric": "accuracy", "classes": [7, 3]}, [[3], [7]], [7]),
+        ({"metric": "accuracy", "classes": ["z", "a"]}, [["a", "a"], ["z", "a"]], ["z", "a"]),
+        ({"metric": "own"}, [[10], [9]], [9]),
+        ({"metric": "qwk"}, [[3.0], [6.5]], [4.75]),
+        ({"metric": "rmse"}, [[3], [7]], [5]),
+    ],
+)
+def test_hard_labels_are_voted_on_and_a_tie_goes_to_the_first_class(options, cells, expected):
+    cfg = Config(id_col="id", target_cols="y", **options)
+    parts = [predictions(cfg=cfg, id=range(len(own)), y=own) for own in cells]
+    assert Predictions.average(parts).frame["y"].tolist() == expected
+
+
+def test_a_vote_over_seeds_and_folds_is_one_vote():
+    parts = [predictions(id=[1], y=[label]) for label in (1, 2, 2, 3)]
+    assert Predictions.average_folds({0: parts[:2], 1: parts[2:]}).frame["y"].tolist() == [2]
+
+
+ARRAYS = [
+    np.arange(6, dtype="f2").reshape(2, 3).T,
+    np.zeros((0, 4), "f4"),
+    None,
+    np.array([True, False]),
+    np.array(["B-PER", "O"]),
+    np.ones((1, 1, 1), ">i2"),
+]
+
+
+def test_arrays_keep_their_type_and_shape_on_disk_and_are_read_lazily(tmp_path):
+    file = tmp_path / "oof.csv"
+    predictions(id=range(6), y=pd.Series(ARRAYS), area=0.5).with_folds(2).save(file)
+    assert list(pd.read_csv(file)) == ["id", "area", "fold"]
+    loaded = Predictions.load(file, CFG)
+    assert list(loaded.frame) == ["id", "y", "area", "fold"]
+    for found, saved in zip(loaded.to_frame()["y"], ARRAYS, strict=True):
+        np.testing.assert_array_equal(found, saved, strict=True)
+
+    loaded.to_frame()["y"][0][...] = 9
+    assert loaded.frame["y"][0][0, 0] == 0
+    with open(tmp_path / "oof.arrays", "r+b") as stream:
+        stream.write(np.float16(7).tobytes())
+    assert loaded.frame["y"][0][0, 0] == 7
+
+
+def test_arrays_are_never_paired_with_other_rows_or_read_in_part(tmp_path):
+    file = tmp_path / "oof.csv"
+    predictions(id=range(6), y=pd.Series(ARRAYS)).save(file)
+    text = file.read_text()
+    pd.read_csv(file)[::-1].to_csv(file, index=False)
+    with pytest.raises(UsageError, match="have changed"):
+        Predictions.load(file, CFG)
+    file.write_text(text)
+    (tmp_path / "oof.arrays").write_bytes(b"short")
+    with pytest.raises(UsageError, match=r"oof\.arrays is missing or damaged"):
+        Predictions.load(file, CFG)
+
+
+def test_arrays_are_averaged_or_voted_on_id_by_id_on_disk(monkeypatch):
+    monkeypatch.setattr(mapped, "_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(mapped, "_CHUNK_BYTES", 1000)
+    rng = np.random.default_rng(0)
+    shapes = [(256, 256), (3, 5, 2), (7,)]
+    soft = [[rng.random(shape).astype("f2") for shape in shapes] for _ in range(4)]
+    hard = [[rng.choice([3, 5, 7], shape).astype("u1") for shape in shapes] for _ in range(4)]
+    parts = [predictions(id=range(3), y=pd.Series(soft[run]), z=pd.Series(hard[run])) for run in range(4)]
+    mean = Predictions.average([parts[0], *(part.take(np.array([2, 0, 1])) for part in parts[1:])]).frame
+    for row in range(3):
+        expected = np.mean([own[row] for own in soft], axis=0, dtype=float).astype("f2")
+        np.testing.assert_array_equal(mean["y"][row], expected, strict=True)
+        np.testing.assert_array_equal(mean["z"][row], stats.mode([own[row] for own in hard]).mode, strict=True)
+        assert mapped.file_of(mean["y"][row])
+
+
+def test_arrays_of_other_shapes_are_named():
+    parts = [predictions(id=["a"], y=pd.Series([np.zeros(shape)])) for shape in ((2, 3), (3, 2))]
+    with pytest.raises(UsageError, match=r"for the id a, their shapes are \(2, 3\) and \(3, 2\)"):
+        Predictions.average(parts)
+
+
+def test_several_keys_are_never_confused_by_their_separator():
+    cfg = Config(id_col=["a", "b"], target_cols="y")
+    one = predictions(cfg=cfg, a=["x, y", "x", "x\\"], b=["z", "y, z", "y, z"], y=[0.0, 2.0, 4.0])
+    assert Predictions.average([one, one.take(np.array([2, 0, 1]))]).frame.equals(one.frame)
+
+
+@pytest.mark.parametrize(
+    ("targets", "values", "shapes"),
+    [
+        ("y", np.zeros((2, 1, 64, 64)), {"y": [(1, 64, 64)] * 2}),
+        ("y", [np.zeros(3), np.zeros(5)], {"y": [(3,), (5,)]}),
+        (["y", "z"], np.zeros((2, 2, 4, 4)), {"y": [(4, 4)] * 2, "z": [(4, 4)] * 2}),
+        ("y", {"embedding": np.zeros((2, 8))}, {"embedding": [(8,)] * 2}),
+        ("y", np.zeros((2, 2, 1, 1)), {"y_0": [(), ()], "y_1": [(), ()]}),
+    ],
+)
+def test_outputs_with_several_dimensions_become_an_array_column(targets, values, shapes):
+    frame = to_predictions(Config(id_col="id", target_cols=targets), pd.DataFrame({"id": [1, 2]}), values)
+    assert {name: list(map(np.shape, frame[name])) for name in frame if name != "id"} == shapes

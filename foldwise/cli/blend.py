@@ -38,6 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="another model's OOF file and test file; give it again for each model",
     )
     add("--thresholds", action="store_true", help="fit thresholds too, for a metric on labels such as f1 or qwk")
+    add(
+        "--tune",
+        action="append",
+        default=[],
+        metavar="KEY=LOW:HIGH",
+        help="also search a key that the metric or to_submission reads, or try KEY=A,B,C; give it again for each key",
+    )
     add("-C", "--config", help="take the metric and the tables from this config, and not from the first RUN")
     add_table_encoding(parser)
 
@@ -59,6 +66,7 @@ def run(args: argparse.Namespace) -> None:
         args.method,
         outside=args.outside,
         thresholds=args.thresholds,
+        tune=args.tune,
         cfg=cfg,
         table_encoding=args.table_encoding,
     )
@@ -81,6 +89,8 @@ def _print_notes(made: "Blend") -> None:
     for target, rule in list(made.thresholds.items())[:_TARGETS_SHOWN]:
         cuts = ", ".join(f"{cut:.4g}" for cut in rule.get("cuts", []))
         print(f"Thresholds of {target}: {cuts or 'one for each class'}")
+    if made.tuned:
+        print(f"Tuned: {', '.join(f'{key} = {value}' for key, value in made.tuned.items())}")
     if made.held_out_score is None:
         print("A held-out score needs at least two folds.")
     for name, member in made.members.items():

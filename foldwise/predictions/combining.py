@@ -4,13 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
-from foldwise.core.errors import UsageError
+from foldwise.core.errors import UsageError, first_few
 from foldwise.core.mapped import ArraySpace
 from foldwise.predictions.casting import cast_into
 from foldwise.predictions.classes import class_numbers, label_text
 
 _TIE = 1e-9  # weights that differ by less are equal
+
+
+def cannot_combine(columns: Sequence[str]) -> str:
+    """The cause and the way out."""
+    return (
+        f"The text in {first_few(columns)} can be neither averaged nor voted on. Have post_process_pipeline return "
+        "numbers, or an array of probabilities in each row, and make the text in to_submission, as with rle_encode."
+    )
 
 
 def mean(parts: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
@@ -34,6 +43,8 @@ def vote(parts: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
 
 def vote_on_column(columns: Sequence[pd.Series], weights: Sequence[float], order: Sequence[str]) -> pd.Series:
     """A tie goes to the first class in `order`. Classes that it lacks come after, from the lowest."""
+    if len({is_numeric_dtype(column) for column in columns}) > 1:  # only one table's classes all look like numbers
+        columns = [column.map(label_text) for column in columns]
     codes, labels = pd.factorize(pd.concat(columns, ignore_index=True), use_na_sentinel=False)
     texts = [label_text(label) for label in labels]
     numbers = class_numbers(texts)

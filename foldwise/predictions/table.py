@@ -31,6 +31,7 @@ class Predictions:
     id_col: Key
     roles: Roles = field(default_factory=Roles)
     name: str = "the predictions"  # for messages
+    left_out: tuple[str, ...] = ()  # of an average: the columns that could not be combined
 
     @classmethod
     def from_frame(
@@ -167,7 +168,7 @@ class Predictions:
         """The key and these columns."""
         return self._with_fewer_columns(self.frame[[*self.key_columns, *columns]])
 
-    def take(self, rows: np.ndarray) -> "Predictions":
+    def take(self, rows: np.ndarray | slice) -> "Predictions":
         """By position, or by a mask."""
         return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True))
 
@@ -247,7 +248,8 @@ class Predictions:
             elif all(column.equals(columns[0]) for column in columns):
                 combined[name] = columns[0]
         frame = pd.DataFrame(combined)
-        return replace(first, frame=frame, roles=roles.within(frame))
+        left_out = [name for part in parts for name in (*part.left_out, *part.frame) if name not in combined]
+        return replace(first, frame=frame, roles=roles.within(frame), left_out=tuple(dict.fromkeys(left_out)))
 
     @staticmethod
     def average_folds(by_fold: Mapping[int | None, Sequence["Predictions"]]) -> "Predictions":

@@ -16,6 +16,7 @@ from foldwise.core.console import warn
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import digest, sha256, write_json
 from foldwise.core.tables import write_table
+from foldwise.predictions.combinable import missing_text_explained
 from foldwise.predictions.judge import Judge
 from foldwise.predictions.keys import ids_of
 from foldwise.predictions.scoring import finite_or_none
@@ -75,7 +76,9 @@ def write_summary(
         if experiment.has_test:
             predictions = experiment.test_from_runs()
             predictions.save(path / TEST)
-            submission = submission_of_average(experiment.config(), predictions)
+            cfg = experiment.config()
+            with missing_text_explained(predictions, cfg):
+                submission = submission_of_average(cfg, predictions)
             if submission is not None:
                 write_table(submission, path / SUBMISSION)
     return summary

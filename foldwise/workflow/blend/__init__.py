@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +16,21 @@ from foldwise.predictions.judge import AnyJudge, Judge, StockJudge
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.scoring import finite_or_none
 from foldwise.predictions.splits import label_range
+from foldwise.predictions.storage import files_of
 from foldwise.predictions.submission import submission_of_average
 from foldwise.predictions.table import Predictions
 from foldwise.predictions.truth import Truth
 from foldwise.store.source_copies import copy_sources
 from foldwise.store.summary import read_summary
-from foldwise.workflow.blend.climbing import weighted_sum
 from foldwise.workflow.blend.columns import Origins, member_values
 from foldwise.workflow.blend.fitting import Fitter
 from foldwise.workflow.blend.kept import MEMBERS, keep_settings
-from foldwise.workflow.blend.members import ExperimentMember, File, Member, OutsideMember, Stack, gather_members
+from foldwise.workflow.blend.members import ExperimentMember, File, Member, OutsideMember, gather_members
 from foldwise.workflow.blend.record import ASSETS, SOURCE, Blend, MemberRecord, SavedConfig, relative_to_blend
 from foldwise.workflow.blend.rescoring import scored_tables
-from foldwise.workflow.blend.thresholds import ThresholdSearch, apply_thresholds
+from foldwise.workflow.blend.stack import Stack
+from foldwise.workflow.blend.thresholds import ThresholdSearch
+from foldwise.workflow.blend.tuning import Tuner, through_submission
 from foldwise.workflow.copying import copy_folder
 from foldwise.workflow.experiments import BLEND, OOF, SUBMISSION, TEST, first_of_leaks, is_blend
 from foldwise.workflow.jobs.project import ProjectSpec, without_secrets
@@ -39,7 +41,8 @@ from foldwise.workflow.saved_config import set_run_values, with_encoding
 from foldwise.workflow.table_versions import changed_since
 
 METHODS = ("hill", "mean", "rank", "rank-hill")
-_ENTRIES = (OOF, TEST, SUBMISSION, BLEND, SOURCE, MEMBERS)
+_TABLES = (*(file.name for name in (OOF, TEST) for file in files_of(Path(name))), SUBMISSION)
+_ENTRIES = (*_TABLES, BLEND, SOURCE, MEMBERS)
 
 
 def blend(
@@ -49,13 +52,15 @@ def blend(
     *,
     outside: Sequence[File | Sequence[File]] = (),
     thresholds: bool = False,
+    tune: Sequence[str] | str = (),
     cfg: Config | None = None,
     table_encoding: str | None = None,
 ) -> Blend:
     """Write oof.csv, blend.json, and with test predictions submission.csv, in the folder `out`.
 
-    `outside` holds pairs of an OOF file and a test file. The metric and the tables are those of `cfg`, or else those
-    that the first experiment saved. `table_encoding` is that of the user's tables that are not UTF-8.
+    `outside` holds pairs of an OOF file and a test file. `tune` holds keys to search, as in "threshold=0.2:0.8".
+    The metric and the tables are those of `cfg`, or else those that the first experiment saved. `table_encoding` is
+    that of the user's tables that are not UTF-8.
     """
     out = checked_output(out, entries=_ENTRIES, inputs=_inputs(runs, outside, cfg), experiments=runs)
     if method not in METHODS:
@@ -75,7 +80,11 @@ def blend(
         raise UsageError("With only outside files, name a config with -C: it gives the metric and the tables.")
 
     _warn_of_changed_tables(members)
-    record, oof = _fit(members, cfg, truth, out, method, thresholds)
+    tuner = None
+    if tune:
+        tuner = Tuner.of(as_list(tune), cfg)
+    record, oof = _fit(members, cfg, truth, out, method, thresholds, tuner)
+    vars(cfg).update(record.tuned)
     record.table_encoding = table_encoding
     tests = _read_tests(record, members, cfg)
     _write(record, members, cfg, saved_source, oof, tests)
@@ -129,7 +138,7 @@ def _warn_of_changed_tables(members: list[Member]) -> None:
 
 
 def _fit(
-    members: list[Member], cfg: Config, truth: Truth, out: Path, method: str, thresholds: bool
+    members: list[Member], cfg: Config, truth: Truth, out: Path, method: str, thresholds: bool, tuner: Tuner | None
 ) -> tuple[Blend, Predictions]:
     """The blend, and its OOF before any thresholds."""
     ranks = method in ("rank", "rank-hill")
@@ -138,24 +147,39 @@ def _fit(
         warn(f"Ranks keep only the order of predictions, and {cfg.metric} looks at their values.")
     tables = scored_tables(truth.cfg)
     stack = Stack(members, cfg, truth, ranks)
-    judge = Judge.of(cfg, stack.predictions(stack.values[0]), stack.rows)
-    quick_judge = _quickest_judge(judge)
+    alone = np.eye(len(members))
+    judge = Judge.of(cfg, stack.blend(alone[0]), stack.rows)
+    scores_submission = tuner is not None and tuner.needs_submission(judge)
+    if scores_submission:
+        judge = through_submission(judge)
+    scores = [finite_or_none(judge.score())]
+    if scores[0] is None:
+        raise UsageError(f"The metric gives no score for {judge.predictions.name}, so there is nothing to blend on.")
+
+    # The search may use a stock metric directly. The blend's own scores always come from `calc_metric`.
+    quick_judge: AnyJudge = judge
+    if stack.others or tuner:
+        scores += [finite_or_none(replace(judge, predictions=stack.blend(weights)).score()) for weights in alone[1:]]
+    else:
+        quick_judge = StockJudge.matching(cfg, judge.predictions, judge.rows, scores[0]) or judge
+        scores += [finite_or_none(quick_judge.score(values)) for values in stack.values[1:]]
 
     search = None
     if thresholds:
+        _refuse_thresholds_on(stack.other_columns, cfg)
         search = ThresholdSearch.of(cfg, judge.predictions, stack.rows)
     climbs = method in ("hill", "rank-hill") and len(members) > 1
-    fitter = Fitter(quick_judge, stack.values, climbs, search)
+    fitter = Fitter(judge, quick_judge, stack, climbs, search, tuner)
     fit = fitter.fit(np.ones(len(stack.rows), bool))
-    values = weighted_sum(fit.weights, stack.values)
-    held_out = fitter.held_out(stack.folds)
-    held_out_score = None
-    if held_out is not None:
-        held_out_score = finite_or_none(judge.score(held_out))
+    blended = stack.blend(fit.weights)
+    score = finite_or_none(fitter.score(fit, blended))
+    held_out_score = score
+    if fitter.has_anything_to_fit:
+        held_out_score = finite_or_none(fitter.held_out_score())
 
     records = {}
-    for member, own_values, origins in zip(members, stack.values, stack.origins, strict=True):
-        records[member.name] = _member_record(member, finite_or_none(quick_judge.score(own_values)), origins, out)
+    for member, own_score, origins in zip(members, scores, stack.origins, strict=True):
+        records[member.name] = _member_record(member, own_score, origins, out)
     record = Blend(
         path=out,
         method=method,
@@ -164,26 +188,31 @@ def _fit(
         thresholds={target: asdict(rule) for target, rule in fit.rules.items()},
         metric=cfg.metric,
         mode=metric_mode(cfg),
-        score=finite_or_none(judge.score(apply_thresholds(fit.rules, values, stack.columns))),
+        score=score,
         held_out_score=held_out_score,
         partial=len(stack.rows) < len(truth.validated),
         rows=int(stack.first_of_id.sum()),
-        id_col=str(cfg.id_col),
+        id_col=cfg.id_col,
         columns=stack.columns,
         members=records,
         saved_config=SavedConfig(cfg.config_file.stem, without_secrets(cfg.config_overrides)),
         tables=tables,
+        other_columns=stack.other_columns,
+        roles=stack.roles.to_json(),
+        tuned=fit.settings,
+        scores_submission=scores_submission,
     )
     record.leak = first_of_leaks(records[name].leak for name in record.used)
-    return record, stack.predictions(values).with_folds(stack.folds).take(stack.first_of_id)
+    return record, blended.with_folds(stack.folds).take(stack.first_of_id)
 
 
-def _quickest_judge(judge: Judge) -> AnyJudge:
-    """The one for the search. The blend's own scores always come from `calc_metric`."""
-    score = finite_or_none(judge.score())
-    if score is None:
-        raise UsageError(f"The metric gives no score for {judge.predictions.name}, so there is nothing to blend on.")
-    return StockJudge.matching(judge.cfg, judge.predictions, judge.rows, score) or judge
+def _refuse_thresholds_on(other_columns: list[str], cfg: Config) -> None:
+    for name in other_columns:
+        if name in as_list(cfg.target_cols):
+            raise UsageError(
+                f"--thresholds needs a number or a probability in each row, and {name} holds labels or arrays. "
+                "A mask's threshold is searched with --tune threshold=0.2:0.8."
+            )
 
 
 def _member_record(member: Member, score: float | None, origins: Origins, out: Path) -> MemberRecord:
@@ -227,7 +256,7 @@ def _read_tests(record: Blend, members: list[Member], cfg: Config) -> dict[str, 
             test.require_unique_ids()
             first = test
         test = test.align(first.ids, first.name)
-        member_values(test, origins)  # refuses what is no number
+        member_values(test, record.origins(member.name, record.columns))  # refuses what is no number
         tests[member.name] = test
     return tests
 
@@ -245,11 +274,14 @@ def _write(
     submission = None
     if tests:
         predictions[TEST] = record.combine(tests, cfg, thresholds=False)
-        submission = submission_of_average(cfg, record.combine(tests, cfg))
+        decided = predictions[TEST]
+        if record.thresholds:
+            decided = record.combine(tests, cfg)
+        submission = submission_of_average(cfg, decided)
 
     out = record.path
     out.mkdir(parents=True, exist_ok=True)
-    for name in (OOF, TEST, SUBMISSION):
+    for name in _TABLES:
         (out / name).unlink(missing_ok=True)
     for name in (SOURCE, MEMBERS):
         shutil.rmtree(out / name, ignore_errors=True)

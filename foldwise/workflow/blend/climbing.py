@@ -29,7 +29,7 @@ def equal_weights(members: int) -> np.ndarray:
     return np.full(members, 1 / members)
 
 
-def climb(loss: Loss, members: int) -> np.ndarray:
+def climb(loss: Loss, members: int, smallest_step: float = _SMALLEST_STEP) -> np.ndarray:
     """From the mean or the best member, move one weight at a time while that helps, in ever smaller steps.
 
     The weights stay at 0 or above and sum to 1.
@@ -37,7 +37,7 @@ def climb(loss: Loss, members: int) -> np.ndarray:
     weights = min([equal_weights(members), *np.eye(members)], key=loss)
     lowest = loss(weights)
     step = _FIRST_STEP
-    while step >= _SMALLEST_STEP:
+    while step >= smallest_step:
         before = lowest
         for member in range(members):
             for tried in _neighbours(weights, member, step):

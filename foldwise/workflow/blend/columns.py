@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.console import say
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import read_table
-from foldwise.predictions.classes import positive_class
+from foldwise.predictions.classes import label_text, positive_class
+from foldwise.predictions.keys import has_key, key_name
 from foldwise.predictions.table import Predictions
 
 _CELLS_LOOKED_AT = 100  # to tell whether a column holds numbers
@@ -53,16 +56,22 @@ def member_values(member: Predictions, origins: Origins, ranks: bool = False) ->
     return values
 
 
-def _finite_numbers(member: Predictions, column: str) -> pd.Series:
+def column_of(member: Predictions, column: str) -> pd.Series:
     if column not in member.frame:
         raise UsageError(f"{member.name} has no column {column}, which its OOF has. It has {first_few(member.frame)}.")
-    cells = member.frame[column]
+    return member.frame[column]
+
+
+def _finite_numbers(member: Predictions, column: str) -> pd.Series:
+    cells = column_of(member, column)
+    if column in member.array_columns:
+        raise UsageError(f"{member.name} has arrays in {column}, where the blend's first member has numbers.")
     numbers = _as_numbers(cells)
     wrong = ~np.isfinite(numbers)
     if wrong.any():
         raise UsageError(
             f"{member.name} has no finite number for {column} in {wrong.sum():,} row(s), the first being "
-            f"{member.id_col} {member.ids[wrong].iloc[0]} with {str(cells[wrong].iloc[0])!r}."
+            f"{key_name(member.id_col)} {member.ids[wrong].iloc[0]} with {str(cells[wrong].iloc[0])!r}."
         )
     return numbers
 
@@ -72,14 +81,17 @@ def _as_numbers(cells: pd.Series) -> pd.Series:
 
 
 def read_outside(path: Path, cfg: Config) -> Predictions:
-    """Another model's file, whose id column may be spelled in another letter case."""
-    id_col = str(cfg.id_col)
-    frame = read_table(path, id_col, encoding=cfg.table_encoding)
-    if id_col not in frame:
-        own = _find_column(id_col, frame.columns)
+    """Another model's file, whose key columns may be spelled in another letter case."""
+    read = partial(read_table, path, label_cols=as_list(cfg.target_cols), encoding=cfg.table_encoding)
+    frame = read(cfg.id_col)
+    names = {}
+    for name in as_list(cfg.id_col):
+        own = _find_column(name, frame.columns)
         if own is None:
-            raise UsageError(f"{path} has no column {id_col} to join by. It has {first_few(frame)}.")
-        frame = read_table(path, own, encoding=cfg.table_encoding).rename(columns={own: id_col})
+            raise UsageError(f"{path} has no column {name} to join by. It has {first_few(frame)}.")
+        names[own] = name
+    if not has_key(frame, cfg.id_col):
+        frame = read(list(names)).rename(columns=names)
     return Predictions.from_frame(frame, cfg, str(path))
 
 
@@ -89,10 +101,13 @@ def read_outside_test(path: Path, origins: Origins, cfg: Config) -> Predictions:
     needed = {column: origin.column for column, origin in origins.items() if not origin.one_minus}
     if all(in_the_oof in test.frame for in_the_oof in needed.values()):
         return test
-    found = match_columns(test, Predictions.without_rows(list(origins), cfg), cfg)
-    values = member_values(test, {column: found[column] for column in needed})
-    renamed = dict(zip(needed.values(), values.T, strict=True))
-    return Predictions.from_frame(test.frame[[test.id_col]].assign(**renamed), cfg, test.name)
+    if all(column in test.frame for column in needed):
+        renamed = {in_the_oof: test.frame[column].to_numpy() for column, in_the_oof in needed.items()}
+    else:
+        found = match_columns(test, Predictions.without_rows(list(origins), cfg), cfg)
+        values = member_values(test, {column: found[column] for column in needed})
+        renamed = dict(zip(needed.values(), values.T, strict=True))
+    return Predictions.from_frame(test.frame[test.key_columns].assign(**renamed), cfg, test.name)
 
 
 def without_true_targets(oof: Predictions, rows: pd.DataFrame, cfg: Config) -> Predictions:
@@ -104,8 +119,13 @@ def without_true_targets(oof: Predictions, rows: pd.DataFrame, cfg: Config) -> P
     for column in columns:
         for target in targets:
             roughly = has_spare_columns and column.casefold() == target.casefold()
-            if _equals_truth(oof.frame[column], rows[target], roughly):
+            if is_numeric_dtype(rows[target]) and _equals_truth(oof.frame[column], rows[target], roughly):
                 true_columns.add(column)
+    for target in targets:
+        if target in oof.frame and not is_numeric_dtype(rows[target]):
+            labelled = rows[target].notna().to_numpy()
+            if np.array_equal(oof.frame[target][labelled].map(label_text), rows[target][labelled].map(label_text)):
+                true_columns.add(target)
     if not true_columns:
         return oof
     return Predictions.from_frame(oof.frame.drop(columns=list(true_columns)), cfg, oof.name)
@@ -162,6 +182,25 @@ def match_columns(member: Predictions, blend: Predictions, cfg: Config) -> Origi
     )
 
 
+def match_by_name(member: Predictions, wanted: list[str], alone: bool) -> Origins:
+    """For hard labels and arrays. If the blend has that column `alone`, a single column of any name will do."""
+    origins = {}
+    for column in wanted:
+        found = _find_column(column, member.value_columns)
+        if found is None and alone and len(member.value_columns) == 1:
+            found = member.value_columns[0]
+            say(f"{member.name}: its column {found} is taken as {column}.")
+        if found is None and column in member.classes:
+            raise UsageError(
+                f"{member.name} has a probability for each class of {column}, and the blend's first member only a "
+                "label. Have its postprocess return the probabilities too."
+            )
+        if found is None:
+            raise UsageError(f"{member.name} lacks the predictions {column}. It has {first_few(member.value_columns)}.")
+        origins[column] = Origin(found)
+    return origins
+
+
 def _match_single_column(member: Predictions, blend: Predictions, target: str, by_name: Origins) -> Origins:
     """For one numeric or binary target, a single column of any name will do. Empty if there is none such."""
     wanted = blend.numeric_columns
@@ -209,5 +248,5 @@ def _find_column(name: str, columns: Iterable[str]) -> str | None:
 def _columns_of_numbers(member: Predictions) -> list[str]:
     """One with a stray word among its numbers counts, so that the word is named later."""
     first_rows = member.frame.head(_CELLS_LOOKED_AT)
-    columns = [column for column in first_rows if column not in (member.id_col, "fold")]
+    columns = [column for column in member.value_columns if column not in member.array_columns]
     return [column for column in columns if _as_numbers(first_rows[column]).notna().any()]

@@ -1,8 +1,8 @@
 """blend.json: all that it takes to repeat a blend on new predictions."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ import pandas as pd
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import write_json
+from foldwise.predictions.keys import Key
 from foldwise.predictions.metrics import find_metric
+from foldwise.predictions.roles import Roles
 from foldwise.predictions.submission import make_submission
 from foldwise.predictions.table import Predictions
 from foldwise.store.migrations import FORMAT, read_stored
@@ -20,6 +22,7 @@ from foldwise.store.records import fields_of
 from foldwise.workflow.blend.climbing import weighted_sum
 from foldwise.workflow.blend.columns import Origin, Origins, member_values, read_outside, read_outside_test
 from foldwise.workflow.blend.finding import WantedRuns, find_members
+from foldwise.workflow.blend.mixing import agreed_text, labels_and_arrays, mix
 from foldwise.workflow.blend.thresholds import apply_thresholds, rule_from_json
 from foldwise.workflow.experiments import BLEND, OOF, TEST, Experiment, is_blend, same_numbers
 from foldwise.workflow.jobs.project import ProjectSpec
@@ -83,12 +86,16 @@ class Blend:
     held_out_score: float | None
     partial: bool
     rows: int
-    id_col: str
-    columns: list[str]
+    id_col: Key
+    columns: list[str]  # of plain numbers
     members: dict[str, MemberRecord]
     saved_config: SavedConfig  # "config" in the file
     leak: str | None = None  # what allow_leak let through in the members that are used
     tables: list[list[str]] | None = None  # the path and checksum of each file with the true targets; not in format 1
+    other_columns: list[str] = field(default_factory=list)  # of hard labels and arrays
+    roles: dict[str, Any] | None = None  # the `Roles` of all columns; format 1 tells them by their names
+    tuned: dict[str, Any] = field(default_factory=dict)  # the keys that were searched, with their best values
+    scores_submission: bool = False  # the metric got what to_submission makes, since only that reads a tuned key
     table_encoding: str | None = None  # in place of the saved options; not in the file
 
     @classmethod
@@ -125,6 +132,10 @@ class Blend:
         """The members in use that came as files, and so cannot predict anew."""
         return [name for name in self.used if self.members[name].is_outside]
 
+    def origins(self, name: str, columns: Sequence[str]) -> Origins:
+        """Where a member has these columns of the blend."""
+        return {column: self.members[name].columns[column] for column in columns}
+
     def experiments(self) -> dict[str, Experiment]:
         """The other members in use, each with just the runs that were blended, as they were then."""
         wanted = {}
@@ -138,16 +149,20 @@ class Blend:
         project = ProjectSpec((self.path / SOURCE).absolute(), self.saved_config.name, self.saved_config.overrides)
         cfg = with_encoding(project, self.table_encoding).load()
         set_run_values(cfg, self.path, self.path / ASSETS, stage)
+        vars(cfg).update(self.tuned)
         return cfg
 
     def apply(self, predictions: Mapping[str, pd.DataFrame], thresholds: bool = True) -> pd.DataFrame:
         """Blend each used member's predictions, joined by id: ranks if any, then weights, then thresholds if any."""
         members = {name: Predictions(frame, self.id_col, name=name) for name, frame in predictions.items()}
-        return self._blended_frame(members, thresholds)
+        return Roles(**self.roles or {}).attach_to(self._blended_frame(members, thresholds))
 
     def combine(self, members: Mapping[str, Predictions], cfg: Config, thresholds: bool = True) -> Predictions:
         """`apply` for `Predictions`. `cfg` names the targets."""
-        return Predictions.from_frame(self._blended_frame(members, thresholds), cfg, str(self.path))
+        blended = Predictions.from_frame(self._blended_frame(members, thresholds), cfg, str(self.path))
+        if self.roles is None:
+            return blended
+        return blended.with_roles(Roles(**self.roles))
 
     def submission(self, predictions: Mapping[str, pd.DataFrame], sample_path: str | None) -> pd.DataFrame:
         return make_submission(self.config(), self.apply(predictions), sample_path)
@@ -183,17 +198,26 @@ class Blend:
         first = members[self.used[0]]
         first.require_unique_ids()
 
-        def values_of(name: str) -> np.ndarray:
-            return member_values(members[name].align(first.ids, first.name), self.members[name].columns, self.ranks)
+        aligned = {name: members[name].align(first.ids, first.name) for name in self.used}
+        weights = [self.weights[name] for name in self.used]
 
-        values = weighted_sum([self.weights[name] for name in self.used], map(values_of, self.used))
+        def values_of(name: str) -> np.ndarray:
+            return member_values(aligned[name], self.origins(name, self.columns), self.ranks)
+
+        values = weighted_sum(weights, map(values_of, self.used))
         numbers = pd.DataFrame(values, columns=self.columns)
         if thresholds and self.thresholds:
             numbers = self._decided(values)
-        parts = [first.ids, numbers]
+        parts = [first.frame[first.key_columns], numbers]
+        if self.other_columns:
+            others = [labels_and_arrays(aligned[name], self.origins(name, self.other_columns)) for name in self.used]
+            parts.append(mix(others, weights, Roles(**self.roles or {}).hard_labels))
         if self.used[0] not in self.outside:
-            text = first.frame.drop(columns=self.id_col).select_dtypes(exclude=["number", "bool"])
-            parts.append(text)
+            taken = {*first.numeric_columns, *first.array_columns, *self.other_columns}
+            texts = [name for name in first.value_columns if name not in taken]
+            for member in aligned.values():
+                texts = agreed_text(first, member, texts)
+            parts.append(first.frame[texts])
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
 
     def _decided(self, values: np.ndarray) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from foldwise.predictions.table import Predictions
 from foldwise.predictions.truth import Truth
 from foldwise.workflow.blend.record import SOURCE, Blend
 from foldwise.workflow.blend.thresholds import apply_thresholds, rule_from_json
+from foldwise.workflow.blend.tuning import through_submission
 from foldwise.workflow.experiments import OOF, Experiment
 from foldwise.workflow.metric_versions import has_metric_of
 from foldwise.workflow.saved_config import with_metric_of
@@ -74,6 +75,10 @@ def _scores_as_before(blend: Blend, scorer: Experiment | None) -> bool:
     if not blend.partial and len(rows) < len(truth.validated):
         return False
     rules = {target: rule_from_json(rule) for target, rule in blend.thresholds.items()}
+    if rules:
+        oof = oof.with_numbers(blend.columns, apply_thresholds(rules, oof.numbers(blend.columns), blend.columns))
     judge = Judge.of(cfg, oof, rows)
-    score = judge.score(apply_thresholds(rules, oof.numbers(judge.columns), judge.columns))
+    if blend.scores_submission:
+        judge = through_submission(judge)
+    score = judge.score()
     return blend.score is not None and math.isclose(score, blend.score, rel_tol=1e-9)

@@ -16,6 +16,7 @@ from foldwise.store.prepare import prepare_data
 from foldwise.store.runs import runs_in
 from foldwise.store.summary import Summary
 from foldwise.workflow.compare.gaps import store_scores
+from foldwise.workflow.cv.combinable import CombinableGuard
 from foldwise.workflow.cv.fold_job import FoldJob
 from foldwise.workflow.cv.leaks import refuse_leaks
 from foldwise.workflow.cv.progress import ProgressBar
@@ -79,7 +80,7 @@ def cross_validate(
         for seed in seeds:
             queue += [FoldJob(project, cfg, fold, seed) for fold in folds]
         refuse_leaks(cfg, queue, slots[0])
-        _train(queue, slots, retries, pause)
+        _train(queue, CombinableGuard(cfg, queue), slots, retries, pause)
         summary = _sum_up(cfg, project, queue)
     passed_over = [job.name for job in queue if job.held_elsewhere]
     return CrossValidation(summary, passed_over, _failure(queue))
@@ -112,14 +113,17 @@ def _folds_to_train(cfg: Config, given: list[int]) -> list[int]:
     return given or known
 
 
-def _train(queue: list[FoldJob], slots: list[Slot], retries: int, pause: float) -> None:
+def _train(queue: list[FoldJob], guard: CombinableGuard, slots: list[Slot], retries: int, pause: float) -> None:
     """A mistake in the config or the tables is raised. Other failures stay with their jobs."""
+    guard.look_at_finished_runs()
     progress = ProgressBar(queue)
 
     def ended(job: FoldJob, retry_in: float | None) -> None:
         if retry_in is None:
             job.release()
         progress.report_end(job, retry_in)
+        if job.done:
+            guard.look_at(job)
 
     try:
         for _ in range(_PASSES):

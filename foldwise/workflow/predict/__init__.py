@@ -13,6 +13,7 @@ from foldwise.config.options import OPTIONS, RUN_VALUES, Config
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import writable_format, write_table
+from foldwise.predictions.combinable import missing_text_explained
 from foldwise.predictions.keys import has_key, ids_of, positions_of
 from foldwise.predictions.splits import read_config_table
 from foldwise.predictions.submission import make_submission
@@ -68,7 +69,7 @@ def predict(
     outside = outside or {}
     tables = {"test_df": test_df, "sample_submission": sample_submission, **outside}
     _require_files(tables)
-    values = _override_values(given, are_flags, experiments)
+    values = _override_values(given, are_flags, experiments, blend)
     if out:
         folders = [experiment.path for experiment in experiments]
         out = checked_output(out, inputs=[*tables.items(), *paths_in(values)], experiments=folders)
@@ -78,7 +79,7 @@ def predict(
     if sample_submission:
         sample = os.fspath(sample_submission)
     is_single_run = blend is None and len(experiments[0].runs) == 1
-    request = Request(os.fspath(test_df), sample, values, is_single_run, jobs, gpus, is_blend=blend is not None)
+    request = Request(os.fspath(test_df), sample, values, is_single_run, jobs, gpus, blend)
 
     predicted = predict_runs(experiments, request)
     table = predicted.own_submission
@@ -141,11 +142,15 @@ def _by_key(overrides: Mapping[str, Any] | Sequence[str]) -> dict[str, Any]:
     return given
 
 
-def _override_values(given: dict[str, Any], are_flags: bool, experiments: list[Experiment]) -> dict[str, Any]:
+def _override_values(
+    given: dict[str, Any], are_flags: bool, experiments: list[Experiment], blend: Blend | None
+) -> dict[str, Any]:
     """The overrides as values. A key of the user's own need only be in one member's config."""
     if not given:
         return {}
     current: dict[str, Any] = {}
+    if blend:
+        current |= blend.tuned
     for experiment in experiments:
         for key, value in vars(experiment.config()).items():
             is_own_key = key not in OPTIONS and key not in RUN_VALUES
@@ -172,7 +177,8 @@ def _submission(
         predictions = blend.combine(by_member, cfg)
     else:
         (predictions,) = by_member.values()
-    return make_submission(cfg, predictions.to_frame(), request.sample)
+    with missing_text_explained(predictions, cfg):
+        return make_submission(cfg, predictions.to_frame(), request.sample)
 
 
 def _in_order_of(table: pd.DataFrame, test_df: str, cfg: Config) -> pd.DataFrame:

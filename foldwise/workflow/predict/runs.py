@@ -17,6 +17,7 @@ from foldwise.core.tables import read_table
 from foldwise.predictions.table import Predictions
 from foldwise.store.run_folder import RunFolder, fold_name
 from foldwise.store.runs import StoredRun
+from foldwise.workflow.blend.record import Blend
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.jobs.devices import Slot, make_slots, visible_gpus
 from foldwise.workflow.jobs.launch import Job
@@ -54,7 +55,7 @@ class Request:
     is_single_run: bool = False  # nothing is averaged, so the run may make the submission in any way
     jobs: int | None = None
     gpus: Sequence[int] | None = None
-    is_blend: bool = False
+    blend: Blend | None = None
 
 
 @dataclass
@@ -64,8 +65,8 @@ class Predicted:
 
 
 def predict_runs(experiments: Sequence[Experiment], request: Request) -> Predicted:
-    require_weights(experiments, request.is_blend, request.overrides.get("final_weights"))
-    warn_of_overrides(experiments, request.overrides)
+    require_weights(experiments, request.blend is not None, request.overrides.get("final_weights"))
+    warn_of_overrides(experiments, request.overrides, request.blend)
     slots = _slots(sum(len(experiment.runs) for experiment in experiments), request)
     predicted = Predicted()
     jobs: list[_PredictionJob] = []

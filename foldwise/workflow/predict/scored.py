@@ -14,6 +14,7 @@ from foldwise.store.describe import describe
 from foldwise.store.run_folder import REPLACED, fold_name, is_fold_name
 from foldwise.store.runs import StoredRun
 from foldwise.store.summary import SUMMARY
+from foldwise.workflow.blend.record import Blend
 from foldwise.workflow.experiments import Experiment
 
 _PRECISION = ("mixed_precision", "amp_dtype", "tf32")
@@ -74,13 +75,15 @@ def require_weights(experiments: Iterable[Experiment], in_a_blend: bool, which: 
     raise UsageError(f"There is no {names}. Runs keep their weights with save_checkpoint, and sweeps only the best.")
 
 
-def warn_of_overrides(experiments: Iterable[Experiment], overrides: Mapping[str, Any]) -> None:
+def warn_of_overrides(experiments: Iterable[Experiment], overrides: Mapping[str, Any], blend: Blend | None) -> None:
     """A folder tells where the new data lies, and the options that are not named here only change the speed."""
     if not overrides:
         return
     changes = []
     for experiment in experiments:
         scored = vars(experiment.config())
+        if blend:
+            scored |= blend.tuned
         for key, value in overrides.items():
             if key == "final_weights":
                 changes += _changes_of_weights(experiment, value)
