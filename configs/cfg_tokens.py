@@ -11,6 +11,7 @@ cfg.metric = "entity_f1"
 
 cfg.sample_data = "sample_tokens"  # stands in until you set train_df
 cfg.target_cols = ["labels"]  # a tag for each word: O, B-person, I-person, ...
+cfg.submission_rows = "free"  # a row for each entity
 
 cfg.epochs = 3
 cfg.batch_size = 16

@@ -52,7 +52,7 @@ THREE = (["b", "a", "c", "c"], [[0.2, 0.7, 0.1], [0.3, 0.6, 0.1], [0.1, 0.2, 0.7
         ("map@3", THREE, (1 + 1 / 2 + 1 + 1 / 3) / 4),
         ("accuracy", ([3, NAN, 10, 7], [[1, 0], [1, 0], [0, 1], [0, 1]], [3, 10]), 2 / 3),
         ("qwk", ([0, 1, 2, 2], [-0.7, 1.2, 1.4, 2.9]), 1 - (1 / 4) / (20 / 16)),
-        ("qwk", ([2, 9, 10, 10], np.eye(3)[[1, 2, 2, 0]], [10, 2, 9]), 1 - (1 / 4) / (20 / 16)),
+        ("qwk", ([2, 9, 10, 10], np.eye(3)[[1, 2, 2, 0]], [10, 2, 9]), 1 - (1 / 4) / (344 / 16)),
     ],
 )
 def test_stock_metrics(metric, data, expected):
@@ -71,7 +71,7 @@ ON_AMOUNTS = {
 ON_LABELS = {
     "accuracy": metrics.accuracy_score,
     "f1": lambda truth, labels: metrics.f1_score(truth, labels, average="macro"),
-    "qwk": lambda truth, labels: metrics.cohen_kappa_score(truth, labels, weights="quadratic"),
+    "qwk": lambda truth, labels: metrics.cohen_kappa_score(truth, labels, labels=range(11), weights="quadratic"),
 }
 ON_ONE_PROBABILITY = {
     "accuracy": lambda truth, chance: metrics.accuracy_score(truth, chance >= 0.5),
@@ -131,8 +131,8 @@ def test_probabilities_of_several_classes_score_as_in_scikit_learn(metric):
     [
         ("accuracy", ([0, 0.5], [0, 1]), "whole numbers as targets, but got 0.5"),
         ("f1", ([0, 1.5, 2], [0, 1, 2]), "whole numbers as targets, but got 1.5"),
-        ("qwk", ([1, 1.5], np.eye(2), [1, 1.5]), "whole numbers as grades, but got 1.5"),
-        ("log_loss", ([0, 2], [0.1, 0.9]), "targets of 0 and 1"),
+        ("qwk", ([1, 1.37], [1, 2]), "whole or half numbers, but got 1.37"),
+        ("log_loss", ([0, 2], [0.1, 0.9]), "targets from 0 to 1"),
         ("log_loss", ([0, 1], [0.1, 1.2]), "from 0 to 1, but got 1.2"),
         ("log_loss", ([0, 1], [[2, -1], [0.5, 0.5]]), "from 0 to 1, but got -1.0, 2.0"),
         ("log_loss", ([0, 1], [[0, 0], [0.5, 0.5]]), "from 0 to 1, but got 0.0"),

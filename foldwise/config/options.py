@@ -56,7 +56,7 @@ class _Tables:
         None, "Of two classes, the one whose probability is scored and submitted. The second if unset.", "score"
     )
     label_range: dict[str, list[float]] | None = option(
-        None, "Each target's lowest and highest label in a submission. The tables' if unset.", "outputs"
+        None, "Each target's lowest and highest label, and their step if not 1. The tables' if unset.", "outputs"
     )
     group_col: str | None = option(None, "Rows that share this column's value belong in one fold.", "execution")
     fold: int | None = option(

@@ -2,6 +2,8 @@
 
 import ast
 import json
+import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -15,6 +17,8 @@ from foldwise.predictions.classes import label_text, listed_classes
 
 OUTSIDE = "O"
 _PREFIXES = {"B": "B", "I": "I", "E": "E", "S": "S", "L": "E", "U": "S"}  # BILOU is IOBES under other letters
+_ITEM = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?\d++"""
+_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM})[,\s]*+)*+\]")  # as JSON, Python or NumPy writes one; the last has no commas
 
 
 class Span(NamedTuple):
@@ -26,7 +30,7 @@ class Span(NamedTuple):
 def split_words(cell: Any) -> list[str]:
     """A cell's words or tags: from a list, from a list as a CSV file holds it, or from text with spaces between."""
     if isinstance(cell, str):
-        return _written_list(cell)
+        return _words_of_text(cell)
     if isinstance(cell, list | tuple | np.ndarray):
         return [label_text(word) for word in cell]
     if pd.isna(cell):
@@ -34,14 +38,13 @@ def split_words(cell: Any) -> list[str]:
     return [label_text(cell)]
 
 
-def _written_list(text: str) -> list[str]:
-    if not (text.startswith("[") and text.endswith("]")):
+def _words_of_text(text: str) -> list[str]:
+    if not _LIST.fullmatch(text):
         return text.split()
-    for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            words = parse(text)
-            if isinstance(words, list):
-                return [label_text(word) for word in words]
+    with suppress(ValueError):
+        return [label_text(word) for word in json.loads(text)]
+    with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):  # of unknown escapes
+        return [label_text(ast.literal_eval(item)) for item in re.findall(_ITEM, text)]
     return text.split()
 
 

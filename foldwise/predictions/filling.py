@@ -13,12 +13,12 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import INDEX
 from foldwise.predictions.classes import class_column, label_text, positive_class, typed_label
+from foldwise.predictions.grades import ANY_WHOLE_NUMBER, nearest_labels
 from foldwise.predictions.masks import THRESHOLD, to_mask
 from foldwise.predictions.metrics import Metric, find_metric
 from foldwise.predictions.run_length import rle_encode
 from foldwise.predictions.sample import Sample
 from foldwise.predictions.table import Predictions
-from foldwise.predictions.target_values import round_half_up
 
 _RUN_LENGTH = r"|-1|\d+ \d+( \d+ \d+)*"
 
@@ -131,10 +131,8 @@ class Filler:
         if examples and examples <= {"true", "false"}:
             return (values >= 0.5).astype(object).where(values.notna())
         if self._metric and self._metric.wants == "labels" and name in self._targets:
-            label_ranges = self.cfg.label_range or {}
-            if name in label_ranges:
-                values = values.clip(*label_ranges[name])
-            return pd.Series(round_half_up(values)).astype("Int64")
+            label_range = (self.cfg.label_range or {}).get(name, ANY_WHOLE_NUMBER)
+            return pd.Series(nearest_labels(values.to_numpy(float), label_range)).convert_dtypes()
         return values
 
     def _from_probabilities(self, name: str, probabilities: np.ndarray, classes: list[str]) -> Any:

@@ -18,7 +18,7 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
 from foldwise.predictions.direction import as_loss, metric_mode
 from foldwise.predictions.metrics import MeanOverRows, Metric, find_metric, squared_errors
-from foldwise.predictions.scoring import as_scores, import_metric, mean_of_known
+from foldwise.predictions.scoring import as_scores, import_metric, mean_of_known, values_to_score
 from foldwise.predictions.table import Predictions
 from foldwise.predictions.target_values import TargetValues
 
@@ -67,8 +67,15 @@ class Judge:
 class JudgedTarget:
     places: list[int]  # of its columns among the values
     known: np.ndarray  # marks the rows that have a truth
-    truth: np.ndarray  # of those rows
-    classes: list[str] | None
+    values: TargetValues  # of those rows; its predictions are not used
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.values.truth
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.values.classes
 
     def beside(self, values: np.ndarray) -> TargetValues:
         if len(self.truth) == len(values):
@@ -76,11 +83,12 @@ class JudgedTarget:
         else:
             rows = self.known
         if self.classes:
-            return TargetValues.padded(self.truth, values[:, self.places][rows], self.classes)
-        return TargetValues(self.truth, values[:, self.places[0]][rows])
+            return self.values.with_predicted(values[:, self.places][rows])
+        return self.values.with_predicted(values[:, self.places[0]][rows])
 
     def take(self, chosen: np.ndarray) -> "JudgedTarget":
-        return replace(self, known=self.known[chosen], truth=self.truth[chosen[self.known]])
+        values = replace(self.values, truth=self.truth[chosen[self.known]])
+        return replace(self, known=self.known[chosen], values=values)
 
 
 @dataclass(frozen=True)
@@ -100,12 +108,17 @@ class StockJudge:
         if metric is None or metric.by_row or not all(predictions.has_numbers_for(name) for name in names):
             return None
         columns = predictions.numeric_columns
+        place_of = {column: place for place, column in enumerate(columns)}
         try:
             targets = {}
-            for name in names:
-                values = TargetValues.of(predictions, rows, name)
-                places = [columns.index(column) for column in predictions.columns_of(name)]
-                targets[name] = JudgedTarget(places, rows[name].notna().to_numpy(), values.truth, values.classes)
+            for name, values in values_to_score(cfg, metric, predictions, rows).items():
+                if metric.wants == "ranking" and not values.classes:  # its predictions are labels
+                    return None
+                own_columns = predictions.columns_of(name)
+                if values.classes and name not in predictions.classes:  # one-hot
+                    own_columns = names
+                places = [place_of[column] for column in own_columns]
+                targets[name] = JudgedTarget(places, rows[name].notna().to_numpy(), values)
             judge = cls(metric, metric_mode(cfg), columns, targets)
             stock_score = judge.score(predictions.numbers(columns))
         except (UsageError, ValueError):  # an edited metric may take what the stock one does not

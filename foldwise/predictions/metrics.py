@@ -17,11 +17,14 @@ import pandas as pd
 
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.predictions.array_metrics import ByRow, entity_f1, mask_overlap
-from foldwise.predictions.classes import class_numbers, positive_class
+from foldwise.predictions.classes import positive_class
+from foldwise.predictions.grades import step_of
 from foldwise.predictions.masks import dice, iou
+from foldwise.predictions.rankings import average_precisions
 from foldwise.predictions.target_values import TargetValues
 
 _EPSILON = np.finfo(float).eps
+_ROUNDING_ERROR = 1e-3  # of a probability, which may be a sum in half precision
 
 
 @dataclass(frozen=True)
@@ -102,28 +105,29 @@ def f1(values: TargetValues) -> float:
     by_label = 2 * hits / counts
     if values.classes and len(values.classes) == 2:
         return by_label[labels == positive_class(values.classes)].sum()
+    if values.positive is not None and len(labels) <= 2:
+        return by_label[labels == values.positive].sum()
     if not values.classes and set(labels) <= {0, 1}:
         return by_label[labels == 1].sum()
     return by_label.mean()
 
 
 def quadratic_kappa(values: TargetValues) -> float:
-    """A mistake costs the square of its distance, counted in the grades that occur."""
-    _, truth, predicted = _places_among_labels(*_grades(values))
-    cost = np.square(truth - predicted).mean()
-    cost_by_chance = np.square(truth).mean() + np.square(predicted).mean() - 2 * truth.mean() * predicted.mean()
-    if not cost_by_chance:
+    """A mistake costs the square of its distance, whichever grades occur between the two."""
+    truth, predicted = _grades(values)
+    cost_by_chance = truth.var() + predicted.var() + (truth.mean() - predicted.mean()) ** 2
+    if cost_by_chance < _EPSILON:
         return math.nan
-    return 1 - cost / cost_by_chance
+    return 1 - np.square(truth - predicted).mean() / cost_by_chance
 
 
 def _grades(values: TargetValues) -> tuple[np.ndarray, np.ndarray]:
-    """True and predicted. Classes that are words are graded in the order of their columns."""
-    if values.classes:
-        numbers = class_numbers(values.classes)
-        if numbers is not None:
-            return numbers[values.truth], numbers[values.labels()]
-    return values.truth, values.labels()
+    """True and predicted."""
+    if not values.classes:
+        return values.truth, values.labels()
+    if values.grades is None:
+        raise ValueError(f"it needs the order of {first_few(values.classes)}: list all grades in the config's classes")
+    return values.grades[values.truth], values.grades[values.labels()]
 
 
 def _places_among_labels(truth: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -133,12 +137,18 @@ def _places_among_labels(truth: np.ndarray, predicted: np.ndarray) -> tuple[np.n
 
 
 def log_losses(values: TargetValues) -> np.ndarray:
+    """The truth may be soft. As on Kaggle, a row's probabilities are scaled to sum to 1."""
     truth, predicted = values.truth, values.predicted
-    if values.classes:
-        of_the_truth = predicted[np.arange(len(truth)), truth] / predicted.sum(axis=1)
-    else:
-        of_the_truth = np.where(truth == 1, predicted, 1 - predicted)
-    return -np.log(of_the_truth.clip(_EPSILON, 1 - _EPSILON))
+    if not values.classes:
+        return -truth * _log(predicted) - (1 - truth) * _log(1 - predicted)
+    totals = predicted.sum(axis=1)
+    if truth.ndim == 2:
+        return -(truth * _log(predicted / totals[:, None])).sum(axis=1)
+    return -_log(predicted[np.arange(len(truth)), truth] / totals)
+
+
+def _log(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(probabilities.clip(_EPSILON, 1 - _EPSILON))
 
 
 def roc_auc(values: TargetValues) -> float:
@@ -174,14 +184,6 @@ def _one_against_the_rest(binary_score: Callable[[np.ndarray, np.ndarray], float
     return float(np.mean([binary_score(values.truth == place, values.predicted[:, place]) for place in places]))
 
 
-def mean_average_precision(values: TargetValues, k: int) -> float:
-    if not values.classes:
-        raise UsageError("map@k needs a probability column for each class.")
-    likeliest = np.argsort(-values.predicted, axis=1, kind="stable")[:, :k]
-    hits = likeliest == values.truth[:, None]
-    return float((hits / np.arange(1, hits.shape[1] + 1)).sum(axis=1).mean())
-
-
 def _not_on_scalars(values: TargetValues) -> float:
     raise UsageError("This metric needs an array in each row.")
 
@@ -202,8 +204,9 @@ def _check_labels(values: TargetValues) -> None:
 
 
 def _check_grades(values: TargetValues) -> None:
-    grades = np.concatenate(_grades(values))
-    _refuse(grades[grades % 1 != 0], "whole numbers as grades")
+    truth, _ = _grades(values)
+    if not values.classes and step_of(truth) is None:
+        _refuse(truth[truth % 1 != 0], "grades in steps, such as whole or half numbers")
 
 
 def _check_two_labels(values: TargetValues) -> None:
@@ -222,8 +225,10 @@ def _check_probabilities(values: TargetValues) -> None:
             _refuse(np.array(values.classes), "at least two classes")
         probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
     else:
-        _refuse(values.truth[~np.isin(values.truth, (0, 1))], "targets of 0 and 1, or a column for each class")
-    in_range = (probabilities >= 0) & (probabilities <= 1)
+        _refuse(
+            values.truth[(values.truth < 0) | (values.truth > 1)], "targets from 0 to 1, or a column for each class"
+        )
+    in_range = (probabilities >= -_ROUNDING_ERROR) & (probabilities <= 1 + _ROUNDING_ERROR)
     _refuse(values.predicted[~in_range], "probabilities from 0 to 1")
 
 
@@ -254,7 +259,7 @@ METRICS = (
 
 @cache  # so that every spelling gives the same object
 def _map_at(k: int) -> Metric:
-    return Metric(f"map@{k}", partial(mean_average_precision, k=k), "max", "ranking", top_k=k)
+    return Metric(f"map@{k}", MeanOverRows(partial(average_precisions, k=k)), "max", "ranking", top_k=k)
 
 
 def find_metric(name: str | None) -> Metric | None:

@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Mapping
 from importlib.abc import InspectLoader
 from types import CodeType, ModuleType
 from typing import Any, cast
@@ -18,6 +17,7 @@ from foldwise.predictions.array_metrics import RowScores
 from foldwise.predictions.keys import has_key, ids_of
 from foldwise.predictions.metrics import Metric, require_metric
 from foldwise.predictions.outputs import to_predictions
+from foldwise.predictions.rankings import ranking_values
 from foldwise.predictions.table import Predictions
 from foldwise.predictions.target_values import TargetValues
 
@@ -31,7 +31,6 @@ def stock_metric(cfg: Config, predictions: Any, df: pd.DataFrame) -> dict[str, f
     if not targets or not isinstance(df, pd.DataFrame):
         raise UsageError("A stock metric needs target_cols, and a dataset whose df is a table that has them.")
     aligned = _beside_the_rows(cfg, predictions, df)
-    values_of = cache(partial(TargetValues.of, aligned, df))
 
     scores = {}
     for name, metric in metrics.items():
@@ -40,14 +39,29 @@ def stock_metric(cfg: Config, predictions: Any, df: pd.DataFrame) -> dict[str, f
             by_target = {target: each.score for target, each in by_row.items()}
             predicted = [each.earned for each in by_row.values()]
         else:
-            by_target = {target: _score(metric, values_of(target), target) for target in targets}
-            predicted = [values_of(target).predicted for target in targets]
+            values = values_to_score(cfg, metric, aligned, df)
+            by_target = {target: _score(metric, each, target) for target, each in values.items()}
+            predicted = [each.predicted for each in values.values()]
         scores[name] = _mean_over_targets(by_target, predicted)
-        if len(targets) > 1:
+        if len(by_target) > 1:
             scores |= {f"{name}_{target}": score for target, score in by_target.items()}
     if cfg.metric:
         return {"score": scores[cfg.metric]} | scores
     return scores
+
+
+def values_to_score(
+    cfg: Config, metric: Metric, predictions: Predictions, rows: pd.DataFrame
+) -> dict[str, TargetValues]:
+    """By target. For a log loss, one-hot columns are one target, under the name of the first."""
+    targets = as_list(cfg.target_cols)
+    if metric.wants == "ranking":
+        return {target: ranking_values(predictions, rows, target) for target in targets}
+    if metric.needs_true_probabilities:
+        one_hot = TargetValues.one_hot(predictions, rows, targets)
+        if one_hot:
+            return {targets[0]: one_hot}
+    return {target: TargetValues.of(predictions, rows, target, cfg) for target in targets}
 
 
 def row_scores(cfg: Config, metric: Metric, predictions: Predictions, rows: pd.DataFrame, target: str) -> RowScores:
@@ -106,11 +120,11 @@ def mean_of_known(scores: list[float]) -> float:
 
 def as_scores(value: Any) -> dict[str, float]:
     """What a `calc_metric` returned, as numbers by name."""
-    if not isinstance(value, dict):
+    if not _has_names(value):
         value = {"score": value}
     scores: dict[str, float] = {}
     for key, item in value.items():
-        if isinstance(item, dict):
+        if _has_names(item):
             scores |= {f"{key}_{name}": number for name, number in as_scores(item).items()}
         elif isinstance(item, int | float):
             scores[str(key)] = float(item)
@@ -119,6 +133,11 @@ def as_scores(value: Any) -> dict[str, float]:
         elif key == "score" and item is not None:
             raise TypeError(f"calc_metric must give a number as the score, not a {type(item).__name__}.")
     return scores
+
+
+def _has_names(value: Any) -> bool:
+    """A Series of one number stands for that number."""
+    return isinstance(value, Mapping) or (isinstance(value, pd.Series) and len(value) > 1)
 
 
 def finite_or_none(score: float | None) -> float | None:

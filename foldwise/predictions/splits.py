@@ -17,6 +17,7 @@ from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import read_table
 from foldwise.predictions.classes import label_text
+from foldwise.predictions.grades import range_of
 from foldwise.predictions.keys import has_key, ids_of
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.sample import Sample
@@ -64,15 +65,15 @@ def validated_folds(table: pd.DataFrame, fold_mode: str) -> list[int]:
 
 
 def label_range(cfg: Config, tables: Sequence[pd.DataFrame]) -> dict[str, list[float]] | None:
-    """For a metric on labels: the lowest and highest label of each numeric target in these tables."""
-    metric = find_metric(cfg.metric)
-    if not metric or metric.wants != "labels":
+    """For a metric on labels: the lowest and highest label of each numeric target in these tables, and any step."""
+    metrics = map(find_metric, [cfg.metric, *as_list(cfg.extra_metrics)])
+    if not any(metric and metric.wants == "labels" for metric in metrics):
         return None
     targets = pd.concat([table.filter(as_list(cfg.target_cols)) for table in tables])
     numbers = targets.select_dtypes("number").dropna(axis=1, how="all")
     ranges = {}
     for name, column in numbers.items():
-        ranges[str(name)] = [float(column.min()), float(column.max())]
+        ranges[str(name)] = range_of(column.dropna().to_numpy(float))
     return ranges or None
 
 

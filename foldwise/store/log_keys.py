@@ -3,6 +3,14 @@
 FINAL = "final_"  # starts the validation metrics of the final weights
 TEST = "test_"  # starts their test metrics
 RESULT_PREFIXES = (FINAL, TEST)  # logged once at the end, and replaced when the run predicts again
+TRAIN = "train_"  # starts a training value whose own name starts like a result's
 TIME = "time/"  # starts the timings
 PHASES = ("data", "forward", "backward", "update", "evaluation", "saving")  # their seconds are among the timings
 NOT_CURVES = ("step", "curr_step", "batch_weight")  # they place or weigh a line, and no view draws them
+
+
+def training_key(name: str) -> str:
+    """The key of a value that the model returns in training. Its `final_loss` must not pass for the run's."""
+    if str(name).startswith(RESULT_PREFIXES):
+        return f"{TRAIN}{name}"
+    return name

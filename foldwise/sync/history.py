@@ -8,7 +8,7 @@ import pandas as pd
 
 from foldwise.config.options import Config
 from foldwise.store.curves import Curve, thin
-from foldwise.store.log_keys import RESULT_PREFIXES
+from foldwise.store.log_keys import RESULT_PREFIXES, TRAIN
 from foldwise.store.run_folder import RunFolder
 from foldwise.sync.chart import Chart, Line, Panel
 
@@ -65,10 +65,16 @@ def history_table(cfg: Config, curves: Mapping[str, Curve]) -> pd.DataFrame:
     for key, curve in curves.items():
         is_of_steps = key not in evaluated and key != "epoch_loss" and not key.startswith(RESULT_PREFIXES)
         if "loss" in key and is_of_steps:
-            table[f"train_{key}"] = _weighted_means(curve.at(trained), weights, rows, len(steps))
+            table[_training_column(key)] = _weighted_means(curve.at(trained), weights, rows, len(steps))
     for key in evaluated:
         table[key] = curves[key].at(steps)
     return pd.DataFrame(table).dropna(axis=1, how="all")
+
+
+def _training_column(key: str) -> str:
+    if key.removeprefix(TRAIN).startswith(RESULT_PREFIXES):  # the log has the prefix already
+        return key
+    return f"{TRAIN}{key}"
 
 
 def _weighted_means(values: np.ndarray, weights: np.ndarray, rows: np.ndarray, row_count: int) -> np.ndarray:

@@ -129,7 +129,8 @@ class Monitor:
         self._stopwatch.skip()
 
     def _log_step(self, metrics: Mapping[str, float], lr: float, applied: bool) -> None:
-        line = {"epoch": self._progress.epoch, "curr_step": self._progress.samples, "lr": lr, **metrics}
+        line = {"epoch": self._progress.epoch, "curr_step": self._progress.samples, "lr": lr}
+        line |= {log_keys.training_key(name): value for name, value in metrics.items()}
         if not self._cfg.track_grad_norm:
             line = {name: value for name, value in line.items() if not name.startswith("grad_norm")}
         if not applied:

@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 
 def is_scalar(value: Any) -> bool:
     if isinstance(value, int | float):
@@ -12,7 +15,23 @@ def is_scalar(value: Any) -> bool:
 
 
 def losses_in(output: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in output.items() if "loss" in str(key) and is_scalar(value)}
+    """A loss for each item gives its mean. Else only a batch of one item would count, where it looks like a scalar."""
+    losses = {}
+    for key, value in output.items():
+        if "loss" not in str(key):
+            continue
+        if is_scalar(value):
+            losses[key] = value
+        elif _is_a_number_for_each_item(value):
+            losses[key] = (value / len(value)).sum()
+    return losses
+
+
+def _is_a_number_for_each_item(value: Any) -> bool:
+    shape = getattr(value, "shape", None)
+    if not shape or not shape[0] or math.prod(shape[1:]) != 1:
+        return False
+    return isinstance(value, Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
 
 
 def weighted_means(entries: Iterable[tuple[str, float, float]]) -> tuple[dict[str, float], float]:
