@@ -37,5 +37,6 @@ cfg.bert = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2,
 cfg.freeze_layers = 0
 cfg.pooling = "mean"  # or "attention"
 cfg.dropout = 0.1
+cfg.classes = None  # those of the training table if unset; for several targets, a list by target
 cfg.task_weights = None  # one for each of target_cols
 cfg.label_smoothing = 0.1

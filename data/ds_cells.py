@@ -8,7 +8,7 @@ from torch.utils.data import Dataset
 
 import foldwise as fw
 from ds_parts.cells_genes import Genes, load_genes
-from ds_parts.cells_h5ad import expression, matrix_and_genes, open_h5ad
+from ds_parts.cells_h5ad import expression, matrix_and_genes, name_column, open_h5ad
 from ds_parts.targets import class_indices, find_classes
 
 
@@ -16,8 +16,9 @@ class CustomDataset(Dataset):
     """Finds each id in the file that its h5ad column names, else in `cfg.h5ad`. `aug` gets a cell's ranked genes."""
 
     def __init__(self, df: pd.DataFrame, cfg: fw.Config, aug: Any = None, mode: str = "train") -> None:
-        if cfg.id_col not in df:
-            raise fw.UsageError(f"The {mode} table needs a column {cfg.id_col} with the cells' names.")
+        name_col = name_column(cfg)
+        if name_col not in df:
+            raise fw.UsageError(f"The {mode} table needs a column {name_col} with the cells' names.")
         if not 0 <= cfg.gene_dropout < 1 or cfg.max_length < 3:
             raise fw.UsageError("gene_dropout must be from 0 to below 1, and max_length at least 3.")
         self.df = df
@@ -34,7 +35,7 @@ class CustomDataset(Dataset):
         files = h5ad_files(df, cfg, mode)
         ranked: dict[int, np.ndarray] = {}
         for path, rows in files.groupby(files).indices.items():
-            cells = rank_genes(cfg, path, df[cfg.id_col].iloc[rows], genes, limit)
+            cells = rank_genes(cfg, path, df[name_col].iloc[rows], genes, limit)
             ranked.update(zip(rows, cells, strict=True))
         self.cells = [ranked[row] for row in range(len(df))]
         self.lengths = [len(cell) for cell in self.cells]

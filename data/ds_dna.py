@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import Dataset
 
 import foldwise as fw
-from ds_parts.dna_encoding import chunk_settings, encode
+from ds_parts.dna_encoding import chunk_settings, encode, sequence_names
 from ds_parts.targets import numeric_targets
 
 ONE_HOT = torch.eye(4, 5)  # an unknown base is all zeros
@@ -24,7 +24,7 @@ class CustomDataset(Dataset):
         self.targets = numeric_targets(df, cfg, mode)
         self.codes = None
         if "sequence" in df:
-            self.codes = encode(df.get(cfg.id_col, df.index), df["sequence"], cfg.seq_len)
+            self.codes = encode(sequence_names(df, cfg), df["sequence"], cfg.seq_len)
         elif "chunk" in df and "row" in df:
             self.chunks = df["chunk"].to_numpy()
             self.rows = df["row"].to_numpy()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 import foldwise as fw
-from ds_parts.cells_h5ad import open_h5ad
+from ds_parts.cells_h5ad import name_column, open_h5ad
 from ds_parts.targets import target_columns
 from foldwise.workflow.folds import make_folds
 
@@ -15,7 +15,7 @@ N_FOLDS = 5
 def prepare(cfg: fw.Config) -> None:
     if not cfg.h5ad:
         raise fw.UsageError(f"{cfg.train_df} does not exist. Set h5ad to the file to make it from.")
-    train = read_obs(cfg.h5ad, str(cfg.id_col))
+    train = read_obs(cfg.h5ad, name_column(cfg))
     for column in target_columns(cfg) + fw.as_list(cfg.group_col):
         if column not in train:
             raise fw.UsageError(f"{cfg.h5ad} has no {column} in obs, only {', '.join(train.columns[1:20])}.")
@@ -45,7 +45,7 @@ def write_test_table(cfg: fw.Config) -> None:
     taken = [Path(str(path)).expanduser().resolve() for path in (cfg.h5ad, cfg.test_h5ad, cfg.train_df)]
     if not cfg.test_df or Path(cfg.test_df).expanduser().resolve() in taken:
         raise fw.UsageError("With test_h5ad, set test_df to a new file for prepare_cells to write.")
-    test = read_obs(cfg.test_h5ad, str(cfg.id_col))
+    test = read_obs(cfg.test_h5ad, name_column(cfg))
     test["h5ad"] = cfg.test_h5ad
     Path(cfg.test_df).expanduser().parent.mkdir(parents=True, exist_ok=True)
     test.to_csv(cfg.test_df, index=False)

@@ -9,7 +9,7 @@ import pandas as pd
 from tqdm import tqdm
 
 import foldwise as fw
-from ds_parts.dna_encoding import chunk_settings, encode
+from ds_parts.dna_encoding import chunk_settings, encode, sequence_names
 from ds_parts.dna_fasta import is_fasta, read_fasta
 from foldwise.workflow.folds import make_folds
 
@@ -47,7 +47,7 @@ def convert(cfg: fw.Config, source: str, table_path: str) -> pd.DataFrame:
     parts = []
     chunks = tqdm(read_chunks(cfg, source), f"Encoding {Path(source).name}", unit="chunk", disable=cfg.disable_tqdm)
     for number, rows in enumerate(chunks):
-        codes = encode(rows[cfg.id_col], rows.pop("sequence"), cfg.seq_len)
+        codes = encode(sequence_names(rows, cfg), rows.pop("sequence"), cfg.seq_len)
         checksum = zlib.crc32(codes.tobytes())  # in the name, so that other sequences make another table
         chunk = folder / f"{number:05d}_{checksum:08x}.h5"
         with h5py.File(chunk, "w") as file:
@@ -58,7 +58,7 @@ def convert(cfg: fw.Config, source: str, table_path: str) -> pd.DataFrame:
         raise fw.UsageError(f"{source} holds no sequences.")
 
     table = pd.concat(parts, ignore_index=True)
-    ids = table[cfg.id_col]
+    ids = sequence_names(table, cfg)
     if not ids.is_unique:
         raise fw.UsageError(f"{source} has the id {ids[ids.duplicated()].iloc[0]} twice.")
     if cfg.annotations:
@@ -67,8 +67,11 @@ def convert(cfg: fw.Config, source: str, table_path: str) -> pd.DataFrame:
 
 
 def read_chunks(cfg: fw.Config, source: str) -> Iterator[pd.DataFrame]:
+    key = fw.as_list(cfg.id_col)
     if is_fasta(source):
-        records = read_fasta(source, str(cfg.id_col))
+        if len(key) != 1:
+            raise fw.UsageError(f"{source} names each sequence by one word, so id_col must be one column.")
+        records = read_fasta(source, key[0])
         while True:
             chunk = list(itertools.islice(records, cfg.chunk_size))
             if not chunk:
@@ -78,8 +81,10 @@ def read_chunks(cfg: fw.Config, source: str) -> Iterator[pd.DataFrame]:
     table = with_chr(fw.read_table(source, cfg.id_col))
     if "sequence" not in table:
         raise fw.UsageError(f"{source} has no column sequence, only {', '.join(table.columns[:12])}.")
-    if cfg.id_col not in table:
-        table.insert(0, cfg.id_col, [f"{Path(source).stem}_{row}" for row in range(len(table))])
+    if len(key) == 1 and key[0] not in table:
+        table.insert(0, key[0], [f"{Path(source).stem}_{row}" for row in range(len(table))])
+    if not set(key) <= set(table):
+        raise fw.UsageError(f"id_col is {key}, but {source} has {', '.join(table.columns[:12])}.")
     for start in range(0, len(table), cfg.chunk_size):
         yield table[start : start + cfg.chunk_size].copy()
 
@@ -92,12 +97,13 @@ def with_chr(table: pd.DataFrame) -> pd.DataFrame:
 
 def with_annotations(cfg: fw.Config, table: pd.DataFrame, must_match: bool) -> pd.DataFrame:
     annotations = fw.read_table(cfg.annotations, cfg.id_col)
-    if cfg.id_col not in annotations or not annotations[cfg.id_col].is_unique:
+    key = fw.as_list(cfg.id_col)
+    if not set(key) <= set(annotations) or annotations.duplicated(key).any():
         raise fw.UsageError(f"{cfg.annotations} needs a column {cfg.id_col} that has each id once.")
-    annotations.index = annotations.pop(cfg.id_col).astype(str)
-    annotations = with_chr(annotations.drop(columns=["sequence", "chunk", "row"], errors="ignore"))
+    annotations.index = pd.Index(sequence_names(annotations, cfg))
+    annotations = with_chr(annotations.drop(columns=[*key, "sequence", "chunk", "row"], errors="ignore"))
 
-    ids = table[cfg.id_col].astype(str)
+    ids = sequence_names(table, cfg)
     is_annotated = ids.isin(annotations.index)
     if must_match and not is_annotated.all():
         raise fw.UsageError(f"{cfg.annotations} has no row for the sequence {ids[~is_annotated].iloc[0]}.")

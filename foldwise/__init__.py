@@ -13,7 +13,6 @@ _MODULES = {
     "config.options": ["Config", "as_list"],
     "config.plugins": ["import_plugin"],
     "core.errors": ["UsageError", "import_extra"],
-    "config.plugin_tables": ["read_table"],
     "engine.checkpoint.content": ["create_checkpoint"],
     "engine.checkpoint.weights": ["load_checkpoint"],
     "engine.evaluate.loader": ["evaluating", "get_dataloader"],
@@ -36,9 +35,12 @@ _MODULES = {
     "engine.step.progress": ["Progress"],
     "engine.step.schedules": ["build_scheduler"],
     "predictions.arrays": ["array_column"],
+    "predictions.class_finding": ["target_classes"],
+    "predictions.classes": ["class_indices"],
     "predictions.masks": ["dice", "iou", "to_mask"],
     "predictions.entities": ["entity_spans", "predicted_tags", "read_tags", "split_words"],
     "predictions.outputs": ["to_predictions"],
+    "predictions.plugin_tables": ["read_table"],
     "predictions.run_length": ["rle_decode", "rle_encode"],
     "predictions.scoring": ["import_metric", "stock_metric"],
     "predictions.splits": ["Tables", "read_tables"],
@@ -52,7 +54,6 @@ __all__ = sorted(_HOMES)
 if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.config.loading import load_config as load_config
     from foldwise.config.options import Config as Config, as_list as as_list
-    from foldwise.config.plugin_tables import read_table as read_table
     from foldwise.config.plugins import import_plugin as import_plugin
     from foldwise.core.errors import UsageError as UsageError, import_extra as import_extra
     from foldwise.engine.checkpoint.content import create_checkpoint as create_checkpoint
@@ -85,6 +86,8 @@ if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.engine.step.progress import Progress as Progress
     from foldwise.engine.step.schedules import build_scheduler as build_scheduler
     from foldwise.predictions.arrays import array_column as array_column
+    from foldwise.predictions.class_finding import target_classes as target_classes
+    from foldwise.predictions.classes import class_indices as class_indices
     from foldwise.predictions.entities import (
         entity_spans as entity_spans,
         predicted_tags as predicted_tags,
@@ -93,6 +96,7 @@ if TYPE_CHECKING:  # so that editors can jump to the definitions
     )
     from foldwise.predictions.masks import dice as dice, iou as iou, to_mask as to_mask
     from foldwise.predictions.outputs import to_predictions as to_predictions
+    from foldwise.predictions.plugin_tables import read_table as read_table
     from foldwise.predictions.run_length import rle_decode as rle_decode, rle_encode as rle_encode
     from foldwise.predictions.scoring import import_metric as import_metric, stock_metric as stock_metric
     from foldwise.predictions.splits import Tables as Tables, read_tables as read_tables

@@ -115,7 +115,7 @@ def test_a_threshold_for_f1_reaches_the_submission_and_can_be_repeated(folder):
     y = np.where(SIGNAL > 0.8, "sick", "healthy")
     competition(y)
     chance = 0.4 * sigmoid(2 * SIGNAL + noise(1))  # never the likelier class
-    run = member("a", np.c_[chance, 1 - chance], ["y_sick", "y_healthy"], metric="f1")
+    run = member("a", np.c_[chance, 1 - chance], ["y_sick", "y_healthy"], metric="f1", positive_class="sick")
     made = blend([run], "out", thresholds=True)
     (cut,) = made.thresholds["y"]["cuts"]
     best = max(metrics.f1_score(y == "sick", chance >= tried) for tried in chance[chance > 0.25])

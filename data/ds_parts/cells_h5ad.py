@@ -76,3 +76,10 @@ def expression(matrix: Any, rows: np.ndarray, normalize: bool) -> Iterator[np.nd
                 )
             block *= 10_000 / block.sum(axis=1, keepdims=True).clip(min=1e-9)
         yield block
+
+
+def name_column(cfg: fw.Config) -> str:
+    """The one that holds the cells' names: of a key such as ["h5ad", "barcode"], the last."""
+    if not cfg.id_col:
+        raise fw.UsageError("Set id_col to the column with the cells' names.")
+    return fw.as_list(cfg.id_col)[-1]

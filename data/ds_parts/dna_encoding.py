@@ -4,12 +4,24 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import foldwise as fw
 
 LETTERS = ["Aa", "Cc", "Gg", "TtUu", "NRYSWKMBDHVnryswkmbdhv"]  # by code
 UNKNOWN = 4
 INVALID = 255
+
+
+def sequence_names(table: pd.DataFrame, cfg: fw.Config) -> pd.Series:
+    """Each row's id as text, such as chr1:500 for a key of two columns. Its number, if the table has no key."""
+    key = fw.as_list(cfg.id_col)
+    if not key or not set(key) <= set(table):
+        return table.index.to_series().astype(str)
+    names = table[key[0]].astype(str)
+    for column in key[1:]:
+        names = names + ":" + table[column].astype(str)
+    return names
 
 
 def encode(ids: Iterable[Any], sequences: Iterable[Any], length: int) -> np.ndarray:

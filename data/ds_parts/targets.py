@@ -35,7 +35,7 @@ def read_targets(df: pd.DataFrame, cfg: fw.Config, mode: str) -> Targets:
         columns = target_columns(cfg)
         if len(columns) != 1:
             raise fw.UsageError("The task multiclass takes one column in target_cols. For several, use multilabel.")
-        classes = find_classes(cfg, given=getattr(cfg, "classes", None))
+        classes = find_classes(cfg)
         return Targets(class_indices(df, classes)[:, 0], classes[columns[0]])
 
     values = numeric_targets(df, cfg, mode)
@@ -50,37 +50,17 @@ def target_columns(cfg: fw.Config) -> list[str]:
     return fw.as_list(cfg.target_cols)
 
 
-def find_classes(cfg: fw.Config, given: list[Any] | None = None) -> dict[str, list[Any]]:
-    """Each target's classes: those of the whole training table, so that all folds agree, or a lone target's `given`.
+def find_classes(cfg: fw.Config) -> dict[str, list[Any]]:
+    """Each target's classes: the config's, or those of the whole training table, so that all folds agree.
 
     They are saved with the run, which then predicts without that table.
     """
     if cfg.use_assets:
         return saved_classes(cfg)
-    if given is None:
-        classes = training_classes(cfg)
-    else:
-        (target,) = target_columns(cfg)
-        classes = {target: list(given)}
+    classes = fw.target_classes(cfg)
     if cfg.rank == 0:
         cfg.assets_dir.mkdir(parents=True, exist_ok=True)
         (cfg.assets_dir / "classes.json").write_text(json.dumps(classes))
-    return classes
-
-
-def training_classes(cfg: fw.Config) -> dict[str, list[Any]]:
-    if not cfg.train_df:
-        raise fw.UsageError("Set train_df, whose labels give the classes.")
-    targets = target_columns(cfg)
-    paths = fw.as_list(cfg.train_df)
-    table = pd.concat(fw.read_table(path, cfg.id_col, label_cols=targets) for path in paths)
-    classes = {}
-    for target in targets:
-        if target not in table:
-            raise fw.UsageError(f"target_cols names {target}, but train_df has {', '.join(table.columns[:12])}.")
-        classes[target] = pd.Categorical(table[target]).categories.tolist()
-        if len(classes[target]) < 2:
-            raise fw.UsageError(f"{target} needs at least two classes, and has {len(classes[target])}.")
     return classes
 
 
@@ -96,8 +76,7 @@ def class_indices(df: pd.DataFrame, classes: dict[str, list[Any]]) -> np.ndarray
     labels = df.reindex(columns=list(classes))
     columns = []
     for target, names in classes.items():
-        index_of = {name: index for index, name in enumerate(names)}
-        columns.append([index_of.get(label, MISSING) for label in labels[target]])
+        columns.append(fw.class_indices(labels[target], names, missing=MISSING))
     return np.column_stack(columns).astype(np.int64)
 
 

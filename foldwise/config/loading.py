@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from foldwise.config import plugins, spellings
+from foldwise.config.current import read_tables_as
 from foldwise.config.flags import as_type_of, parse_value, split_flags
 from foldwise.config.help import help_text
 from foldwise.config.options import OPTIONS, RUN_VALUES, Config, as_list
-from foldwise.config.plugin_tables import use_encoding_of
 from foldwise.config.sample import use_sample
 from foldwise.core import secrets
 from foldwise.core.console import logger, say, warn
@@ -60,7 +60,7 @@ def load_config(
             setattr(cfg, key, declared.check(getattr(cfg, key)))
     for kind in plugins.KINDS:
         plugins.plugin_file(cfg, kind)  # refuses a name that has no file
-    use_encoding_of(cfg)
+    read_tables_as(cfg)
     use_sample(cfg)
     spellings.settle_stages(cfg)
     _fill_in_defaults(cfg)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(\d{1,99}(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -37,6 +37,15 @@ def as_classes(labels: Iterable[Any], classes: Sequence[str]) -> list[str]:
     return [names.get(text, text) for text in map(label_text, labels)]
 
 
+def class_indices(labels: Iterable[Any], classes: Iterable[Any], missing: int = -1) -> np.ndarray:
+    """Each label's place among `classes`, which may spell the table's 1 as 01. A gap or another label is `missing`."""
+    names = [label_text(name) for name in classes]
+    place_of = {name: place for place, name in enumerate(names)}
+    codes, distinct = pd.factorize(pd.Series(labels))
+    places = [place_of.get(name, missing) for name in as_classes(distinct, names)]
+    return np.array([*places, missing], dtype=np.int64)[codes]
+
+
 def listed_classes(cfg: Config, target: str) -> list[str]:
     """Those in the config's `classes`: a list for a lone target, or a list for each target by name. Else none."""
     listed = getattr(cfg, "classes", None)
@@ -60,6 +69,20 @@ def class_numbers(classes: Sequence[str]) -> np.ndarray | None:
     if np.isnan(numbers).any():
         return None
     return numbers
+
+
+def is_no_and_yes(classes: Iterable[str]) -> bool:
+    return {name.strip().lower() for name in classes} in ({"no", "yes"}, {"false", "true"})
+
+
+def in_natural_order(classes: Iterable[str]) -> list[str]:
+    """Numbers by their value, no before yes, and other words as scikit-learn sorts them."""
+    names = sorted(classes)
+    if is_no_and_yes(names):
+        return sorted(names, key=lambda name: name.strip().lower())
+    if class_numbers(names) is None:
+        return names
+    return sorted(names, key=float)
 
 
 def positive_last(cfg: Config, classes: list[str]) -> list[str]:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_float_dtype
+from pandas.api.types import is_bool_dtype, is_float_dtype, is_numeric_dtype
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import INDEX
 from foldwise.predictions.classes import class_column, label_text, positive_class, typed_label
 from foldwise.predictions.grades import ANY_WHOLE_NUMBER, nearest_labels
+from foldwise.predictions.labels import respellings
 from foldwise.predictions.masks import THRESHOLD, to_mask
 from foldwise.predictions.metrics import Metric, find_metric
 from foldwise.predictions.run_length import rle_encode
@@ -123,24 +124,44 @@ class Filler:
         column = self.rows.frame[name]
         if column.isna().all() and not _are_numbers(self.sample.examples(name)).any():
             return pd.Series("", column.index)  # a stored column of empty masks comes back as NaN
-        if self.as_they_are or not is_float_dtype(column):
+        if not self.as_they_are and is_numeric_dtype(column):
+            column = self._from_numbers(name, column)
+        if is_float_dtype(column) or name not in self._targets:
             return column
+        codes, labels = pd.factorize(column)
+        texts = [label_text(label) for label in labels]
+        spelled = self._as_the_table_spells(name, texts)
+        if spelled == texts:
+            return column
+        return pd.Series(np.array(spelled, dtype=object)[codes]).where(codes >= 0)
 
-        values = column.where(np.isfinite(column))
-        examples = {text.lower() for text in self.sample.examples(name).unique()}
-        if examples and examples <= {"true", "false"}:
+    def _from_numbers(self, name: str, column: pd.Series) -> pd.Series:
+        values = column.astype(float)
+        values = values.where(np.isfinite(values))
+        examples = self.sample.examples(name).drop_duplicates()
+        if len(examples) and examples.str.lower().isin(["true", "false"]).all():
             return (values >= 0.5).astype(object).where(values.notna())
+        if is_bool_dtype(column) and _are_numbers(examples).all():
+            return column.astype("Int64")
+        if (values.abs() > 2**53).any() and not is_float_dtype(column):  # as floats, they would be rounded
+            return column
         if self._metric and self._metric.wants == "labels" and name in self._targets:
             label_range = (self.cfg.label_range or {}).get(name, ANY_WHOLE_NUMBER)
-            return pd.Series(nearest_labels(values.to_numpy(float), label_range)).convert_dtypes()
-        return values
+            return pd.Series(nearest_labels(values.to_numpy(), label_range)).convert_dtypes()
+        return column.where(values.notna())
+
+    def _as_the_table_spells(self, target: str, classes: list[str]) -> list[str]:
+        if all(isinstance(typed_label(name), str) for name in classes):
+            return classes
+        spelled = respellings(self.cfg, target)
+        return [spelled.get(name, name) for name in classes]
 
     def _from_probabilities(self, name: str, probabilities: np.ndarray, classes: list[str]) -> Any:
         metric = self._metric
         if len(classes) == 2 and self.sample.wants_a_probability(name, classes, metric):
             return probabilities[:, positive_class(classes)]
 
-        names = np.array(classes)
+        names = np.array(self._as_the_table_spells(name, classes))
         if metric and metric.wants == "ranking":
             likeliest = np.argsort(-probabilities, kind="stable")[:, : metric.top_k]
             return [" ".join(row) for row in names[likeliest]]

@@ -14,7 +14,16 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype, is_numeric_dtype
 
 from foldwise.config.options import Config, as_list
-from foldwise.predictions.classes import class_column, class_numbers, listed_classes, positive_last
+from foldwise.core.errors import UsageError
+from foldwise.predictions.classes import (
+    as_classes,
+    class_column,
+    class_numbers,
+    in_natural_order,
+    listed_classes,
+    named_positive,
+    positive_last,
+)
 from foldwise.predictions.metrics import find_metric
 
 TrueLabels = Callable[[str], Collection[str]]  # of a target, as the tables spell them
@@ -60,6 +69,8 @@ def find_roles(
     classes = {}
     for target in targets:
         if target in numeric:
+            if true_labels:
+                _refuse_other_positive_class(cfg, target, true_labels)
             continue
         found = recorded.classes.get(target)
         if true_labels or not found:
@@ -75,6 +86,18 @@ def find_roles(
         if name not in not_labels and _holds_labels(frame[name], cfg, recorded, true_labels):
             hard_labels[name] = recorded.hard_labels.get(name) or listed_classes(cfg, name)
     return Roles(classes, hard_labels)
+
+
+def _refuse_other_positive_class(cfg: Config, target: str, true_labels: TrueLabels) -> None:
+    """A lone number stands for the higher label, whatever the config says."""
+    if cfg.positive_class is None:
+        return
+    labels = in_natural_order(true_labels(target))
+    if len(labels) == 2 and named_positive(cfg, labels) == labels[0]:
+        raise UsageError(
+            f"positive_class is {cfg.positive_class}, but the predictions' {target} is one number, which stands for "
+            f"{labels[1]}. Predict a probability for each class."
+        )
 
 
 def _named_like_classes(frame: pd.DataFrame, numeric: set[Any], target: str, cfg: Config) -> list[str]:
@@ -101,7 +124,7 @@ def _classes_among(
         return recorded
     labels = {*recorded, *listed_classes(cfg, target)}
     if true_labels:
-        labels.update(true_labels(target))
+        labels.update(as_classes(true_labels(target), named))
     classes = [name for name in named if name in labels]
     if not classes:
         return recorded or named
@@ -139,6 +162,6 @@ def _holds_labels(column: pd.Series, cfg: Config, recorded: Roles, true_labels: 
         labels = set(listed_classes(cfg, target))
         if true_labels:
             labels.update(true_labels(target))
-        if cells <= labels:
+        if labels and cells <= set(as_classes(labels, list(cells))):
             return True
     return False

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +14,11 @@ from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import submission_writer
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.tables import read_table
 from foldwise.predictions.classes import label_text
 from foldwise.predictions.grades import range_of
 from foldwise.predictions.keys import has_key, ids_of
+from foldwise.predictions.label_check import check_labels
+from foldwise.predictions.labels import read_labelled
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.sample import Sample
 from foldwise.predictions.sample_check import check_sample
@@ -32,7 +32,7 @@ _LIST_IS_BY_FOLD = "A list gives each fold its own table. To train on more rows,
 def read_config_table(cfg: Config, path: str | Path, text_cols: Sequence[str] = ()) -> pd.DataFrame:
     """A table of the user's, with the config's id column, labels and encoding."""
     targets = as_list(cfg.target_cols)
-    return read_table(path, cfg.id_col, text_cols=text_cols, label_cols=targets, encoding=cfg.table_encoding)
+    return read_labelled(cfg, path, cfg.id_col, text_cols, targets, cfg.table_encoding)
 
 
 def read_sample(cfg: Config, path: str | Path) -> pd.DataFrame:
@@ -121,7 +121,16 @@ class Tables:
 
 def read_tables(cfg: Config) -> Tables:
     """Read the config's tables and split them by `cfg.fold`."""
-    tables = split_tables(cfg, partial(_read_and_check_names, cfg))
+    by_path = {}
+
+    def read(path: str) -> pd.DataFrame:
+        by_path[path] = _read_and_check_names(cfg, path)
+        return by_path[path]
+
+    tables = split_tables(cfg, read)
+    if cfg.train:
+        labelled = [for_fold(cfg, "train_df"), for_fold(cfg, "val_df") if cfg.val else None]
+        check_labels(cfg, {path: table for path, table in by_path.items() if path in labelled})
     if cfg.train and cfg.rank == 0 and tables.train is not None:
         _check_the_other_folds_tables(cfg, tables.train)
     _check_other_inputs(cfg, tables)

@@ -18,7 +18,7 @@ from foldwise.config.options import as_list
 from foldwise.core.errors import UsageError
 from foldwise.core.files import atomic, digest, read_json, write_json
 from foldwise.core.mapped import ALIGNMENT, map_file
-from foldwise.core.tables import read_table, write_table
+from foldwise.core.tables import read_own_table, write_table
 from foldwise.predictions.keys import Key
 from foldwise.predictions.roles import Roles
 
@@ -60,7 +60,7 @@ def read_predictions(file: Path, id_col: Key) -> tuple[pd.DataFrame, Roles | Non
     if not record_file(file).exists():
         return _read_without_record(file, id_col), None
     record = read_json(record_file(file))
-    frame = read_table(file, id_col, text_cols=record["texts"])
+    frame = read_own_table(file, id_col, text_cols=record["texts"])
     frame = frame.astype({name: str for name in record["texts"] if name in frame})
     if "arrays" in record:
         if record["rows"] != _checksum_of_keys(frame, id_col):
@@ -72,11 +72,11 @@ def read_predictions(file: Path, id_col: Key) -> tuple[pd.DataFrame, Roles | Non
 
 
 def _read_without_record(file: Path, id_col: Key) -> pd.DataFrame:
-    frame = read_table(file, id_col)
+    frame = read_own_table(file, id_col)
     # In a column of texts, an empty mask and the class None are predictions, and no gaps.
     texts = [name for name in frame if infer_dtype(frame[name]) == "string" and frame[name].hasnans]
     if texts:
-        return read_table(file, id_col, text_cols=texts)
+        return read_own_table(file, id_col, text_cols=texts)
     return frame
 
 

@@ -2,9 +2,9 @@
 
 from foldwise.core.tables.contents import check_encoding, format_of
 from foldwise.core.tables.layout import INDEX
-from foldwise.core.tables.read import load_table, read_table
+from foldwise.core.tables.read import load_table, read_own_table, read_table
 from foldwise.core.tables.times import parse_times
-from foldwise.core.tables.values import Table, column_text, is_continuous
+from foldwise.core.tables.values import Table, column_text, is_continuous, plain_integers
 from foldwise.core.tables.write import copy_table, writable_format, write_table
 
 __all__ = [
@@ -17,6 +17,8 @@ __all__ = [
     "is_continuous",
     "load_table",
     "parse_times",
+    "plain_integers",
+    "read_own_table",
     "read_table",
     "writable_format",
     "write_table",

@@ -1,8 +1,9 @@
 """Read a table of any format."""
 
+import csv
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from foldwise.core.errors import UsageError
 from foldwise.core.tables.cells import Cells, read_delimited, read_workbook
 from foldwise.core.tables.contents import CELLS_LIMIT, Contents, read_contents
 from foldwise.core.tables.inference import infer_types, read_local_numbers
-from foldwise.core.tables.layout import INDEX
+from foldwise.core.tables.layout import INDEX, long_cells
 from foldwise.core.tables.values import (
     Table,
     as_ids,
@@ -41,6 +42,7 @@ def read_table(
     text_cols: Sequence[str] = (),
     label_cols: Sequence[str] = (),
     encoding: str | None = None,
+    revise: Callable[[Table], None] | None = None,
 ) -> pd.DataFrame:
     """Read a table as people save it, or raise a UsageError with the file, the line and the cause.
 
@@ -48,12 +50,15 @@ def read_table(
     Where `label_cols` hold words, `None` and `NA` are words too, and not missing.
     A `fold` column holds integers. With `as_text`, every cell is the text that it is in the file.
     Text is UTF-8. `encoding` names that of a file that is not.
+    `revise` may change the columns while their spelling is still at hand.
     """
     if id_col is None or isinstance(id_col, str):
         id_col = [id_col or ""]
     exact = [name for name in (*id_col, *text_cols) if name]
     types: Types = "text" if as_text else "inferred"
     table = load_table(path, exact, types=types, labels=label_cols, encoding=encoding)
+    if revise:
+        revise(table)
     df = table.df
     if "fold" in df and not as_text:
         convert_folds(table)
@@ -61,6 +66,17 @@ def read_table(
     del table
     pa.default_memory_pool().release_unused()
     return df
+
+
+def read_own_table(path: str | Path, id_col: str | Sequence[str] | None, text_cols: Sequence[str] = ()) -> pd.DataFrame:
+    """A CSV file that foldwise wrote. Spaces around a name belong to it there, as in the column of a class."""
+    with long_cells(), open(path, newline="", encoding="utf-8", errors="replace") as file:
+        names = next(csv.reader(file), [])
+    if all(name == name.strip() for name in names):
+        return read_table(path, id_col, text_cols=text_cols)
+    exact = [id_col] if isinstance(id_col, str) else list(id_col or ())
+    cells = pd.read_csv(path, dtype=str, keep_default_na=False)
+    return infer_types(pa.Table.from_pandas(cells, preserve_index=False), [*exact, *text_cols])
 
 
 def load_table(
@@ -103,6 +119,7 @@ def _from_cells(cells: Cells, exact: Collection[str], types: Types, labels: Sequ
     for name in labels:
         if name in table.df:
             restore_labels(table, name, cells.columns[name])
+            table.label_cells[name] = cells.columns[name]
     return table
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, time
 from functools import cache
 from pathlib import Path
@@ -33,6 +33,7 @@ class Table:
     place: Callable[[int], str] = lambda row: f"row {row + 1}"
     separator: str | None = None  # None if the format has types of its own
     header: Sequence[str] = ()  # the names as a text file or a sheet spells them
+    label_cells: dict[str, pa.ChunkedArray] = field(default_factory=dict)  # of the label columns, likewise
 
     def error(self, row: int, cause: str) -> UsageError:
         return UsageError(f"{self.path}, {self.place(row)}: {cause}")

@@ -12,8 +12,8 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from foldwise.config.current import read_tables_as
 from foldwise.config.options import Config
-from foldwise.config.plugin_tables import use_encoding_of
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.secrets import remember, scrub_console
 from foldwise.core.signals import stop_signals_blocked, unblock_stop_signals
@@ -63,7 +63,7 @@ def _start_worker(_: int) -> None:
     scrub_console()
     worker: Any = torch.utils.data.get_worker_info()
     remember(worker.dataset.cfg)  # a spawned worker has not loaded the config itself
-    use_encoding_of(worker.dataset.cfg)
+    read_tables_as(worker.dataset.cfg)
     os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1", TOKENIZERS_PARALLELISM="false")
     threadpool_limits(1)
     if "cv2" in sys.modules:

@@ -14,6 +14,7 @@ from foldwise.engine.process.lifecycle import process
 from foldwise.engine.process.seeding import set_seed
 from foldwise.engine.run.active import ActiveRun
 from foldwise.engine.run.machines import bring_runs_to_rank_0
+from foldwise.predictions.labels import save_spellings
 from foldwise.predictions.splits import Tables
 from foldwise.store.identity import score_decides_weights
 from foldwise.store.leaks.guard import ONLY_GUARD, Clearance, clear_run
@@ -53,6 +54,8 @@ def open_run(cfg: Config, tables: Tables) -> Iterator[ActiveRun]:
             if cfg.rank == 0:
                 run.begin()
                 _keep_clearance(run, clearance)
+                if run.needs_training:
+                    save_spellings(cfg)
             cfg.val = "val" in stages  # only now, so that the saved config has it as it was given
             process.ranks.barrier()
             run.folder.path.mkdir(parents=True, exist_ok=True)  # on a machine with a disk of its own
