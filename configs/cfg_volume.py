@@ -24,6 +24,7 @@ cfg.lr = 5e-3
 cfg.weight_decay = 0.01
 cfg.warmup = 1
 cfg.clip_grad = 5.0
+cfg.channels_last = True
 cfg.save_val_data = False  # the predictions hold the same, in half the space
 
 # A volume's file is data_folder / (the row's image_col + image_suffix).
@@ -43,6 +44,7 @@ cfg.tiles_per_image = 1  # in training, so that a batch has batch_size times as 
 cfg.foreground_share = 0.33  # of the training tiles, which are placed on a mask
 
 cfg.channels = [16, 32, 64, 128]  # of each level of the U-Net
+cfg.norm = "instance"  # or "batch", which is faster, where a batch's tiles are many or alike
 cfg.dice_weight = 1.0  # of the Dice loss, beside cross entropy
 
 # Augmentation. Set train_aug to a function of a tile and its masks to replace it.

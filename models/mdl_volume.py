@@ -1,5 +1,6 @@
 from typing import Any
 
+import torch
 from torch import Tensor
 
 import foldwise as fw
@@ -11,6 +12,8 @@ class Net(MaskNet):
         levels = len(cfg.channels) - 1
         if levels < 2:
             raise fw.UsageError(f"channels is {cfg.channels}, but the U-Net needs at least three levels.")
+        if cfg.norm not in ("instance", "batch"):
+            raise fw.UsageError(f"norm is {cfg.norm!r}, and must be instance or batch.")
         super().__init__(cfg, dataset, levels)
         self.unet = fw.import_extra("monai.networks.nets", "volume").DynUNet(
             spatial_dims=3,
@@ -20,7 +23,10 @@ class Net(MaskNet):
             strides=[1] + [2] * levels,
             upsample_kernel_size=[2] * levels,
             filters=cfg.channels,
+            norm_name=(cfg.norm, {"affine": True}),
         )
+        if cfg.channels_last:
+            self.unet.to(memory_format=torch.channels_last_3d)
 
     def logits(self, tiles: Tensor) -> Tensor:
         return self.unet(tiles).float()

@@ -49,7 +49,7 @@ def draw(rng: np.random.Generator) -> np.ndarray:
     shape = rng.integers(14, 24, size=3)
     places = np.moveaxis(np.indices(shape.tolist()), 0, -1)
     labels = np.zeros(shape, np.uint8)
-    for label, corner in [(1, 0), (2, shape // 2)]:
-        centre = corner + rng.integers(shape // 2)
+    for label in [1, 2]:
+        centre = (label - 1) * (shape // 2) + rng.integers(shape // 2)
         labels[np.linalg.norm(places - centre, axis=-1) < rng.uniform(4, 6)] = label
     return labels

@@ -131,7 +131,7 @@ def _binary_counts(mask: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
     areas = np.count_nonzero(mask) + np.count_nonzero(truth)
     if not areas:
         return 1, 2  # as of two masks that are the same
-    return np.count_nonzero(mask & truth), areas
+    return int(np.count_nonzero(mask & truth)), int(areas)
 
 
 def _is_unit_float16(array: np.ndarray) -> bool:

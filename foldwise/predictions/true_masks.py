@@ -126,7 +126,7 @@ def _without_colours(path: Path, pixels: np.ndarray) -> np.ndarray:
         pixels = pixels * (alpha > 0)
     if (pixels == pixels[..., :1]).all():
         return pixels[..., 0]
-    painted = pixels.any(axis=2)
+    painted = pixels.max(axis=2) > 0
     colours = pixels[painted]
     if (colours != colours[0]).any():
         raise UsageError(f"The mask {path} has several colours. Save each class as its number, in grey or a palette.")
