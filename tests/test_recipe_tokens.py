@@ -1,5 +1,8 @@
 import random
+import shutil
 import string
+import subprocess
+import sys
 from importlib import import_module
 
 import numpy as np
@@ -136,9 +139,36 @@ def test_mistakes_are_named(cfg, settings, message):
         net_of(cfg, dataset_of(cfg))
 
 
+TWO_FOLDS_AND_AN_EMPTY_NOTE = """
+make_five_folds = make_sample
+
+def make_sample(folder):
+    make_five_folds(folder)
+    for name in ("train.jsonl", "test.jsonl"):
+        table = pd.read_json(folder / name, lines=True)
+        for column in table.filter(["tokens", "labels"]):
+            table.at[0, column] = []
+        if "fold" in table:
+            table["fold"] %= 2
+        table.to_json(folder / name, orient="records", lines=True)
+"""
+
+
 @pytest.mark.slow
 def test_two_tokenizers_go_through_cv_and_a_blend_to_a_bundle_with_the_same_submission(project, tmp_path):
-    roberta = write_tiny_roberta(project / "roberta")
-    flags = ["-C", "cfg_tokens", "--seed", 0, "--trackers", "None", "--folds", "0,1"]
-    project.foldwise("cv", *flags, "--name", "bert", "--max_steps", 12)
-    project.foldwise("cv", *flags, "--name", "roberta", "--backbone", roberta, "--max_steps", 30)
+    write_tiny_roberta(project / "roberta")
+    project.append("data/ds_samples/sample_tokens.py", TWO_FOLDS_AND_AN_EMPTY_NOTE)
+    flags = ["-C", "cfg_tokens", "--seed", 0, "--trackers", "None", "--eval_epochs", 0]
+    project.foldwise("cv", *flags, "--name", "bert", "--max_steps", 22)  # too few, so that they disagree
+    project.foldwise("cv", *flags, "--name", "roberta", "--max_steps", 40, "--backbone", "roberta")
+    members = ["output/bert", "output/roberta"]
+    project.foldwise("blend", *members, "-o", "output/both", "--method", "mean", "--tune", "threshold=0.2:0.8")
+    project.foldwise("bundle", "output/both", "-o", tmp_path / "bundle", "--no_trial")
+    submissions = [(project / folder / "submission.csv").read_text() for folder in ["output/both", *members]]
+    assert len(set(submissions)) == 3 and submissions[0].count("\n") > 50
+
+    shutil.copy(project / "input/sample_tokens/test.jsonl", tmp_path)
+    shutil.rmtree(project.root)
+    command = [sys.executable, "bundle/predict.py", "--test_df", "test.jsonl", "-o", "out.csv"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert (tmp_path / "out.csv").read_text() == submissions[0]
