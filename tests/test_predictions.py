@@ -157,6 +157,12 @@ def test_arrays_of_other_shapes_are_named():
         Predictions.average(parts)
 
 
+def test_arrays_whose_classes_have_another_order_are_not_averaged():
+    parts = [predictions(id=[1], y=[np.eye(2)], y_classes=[np.array(tags)]) for tags in (["O", "B"], ["B", "O"])]
+    with pytest.raises(UsageError, match="has O, B in y_classes, and a has B, O"):
+        Predictions.average(parts)
+
+
 def test_several_keys_are_never_confused_by_their_separator():
     cfg = Config(id_col=["a", "b"], target_cols="y")
     one = predictions(cfg=cfg, a=["x, y", "x", "x\\"], b=["z", "y, z", "y, z"], y=[0.0, 2.0, 4.0])

@@ -9,7 +9,7 @@ from pandas.api.types import is_numeric_dtype
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.mapped import ArraySpace
 from foldwise.predictions.casting import cast_into
-from foldwise.predictions.classes import class_numbers, label_text
+from foldwise.predictions.classes import as_classes, in_natural_order, label_text
 
 _TIE = 1e-9  # weights that differ by less are equal
 
@@ -46,11 +46,9 @@ def vote_on_column(columns: Sequence[pd.Series], weights: Sequence[float], order
     if len({is_numeric_dtype(column) for column in columns}) > 1:  # only one table's classes all look like numbers
         columns = [column.map(label_text) for column in columns]
     codes, labels = pd.factorize(pd.concat(columns, ignore_index=True), use_na_sentinel=False)
-    texts = [label_text(label) for label in labels]
-    numbers = class_numbers(texts)
-    by_value = np.argsort(texts if numbers is None else numbers, kind="stable")
-    place_of = {name: place for place, name in enumerate(order)}
-    ranked = sorted(by_value, key=lambda code: place_of.get(texts[code], len(order)))
+    texts = as_classes(labels, order)
+    place_of = {name: place for place, name in enumerate(dict.fromkeys([*order, *in_natural_order(texts)]))}
+    ranked = sorted(range(len(texts)), key=lambda code: place_of[texts[code]])
     ranks = np.argsort(ranked)[codes].reshape(len(columns), -1)
     return pd.Series(labels.take(np.array(ranked)[vote(list(ranks), weights)]))
 
@@ -75,6 +73,17 @@ def combine_arrays(columns: Sequence[pd.Series], weights: Sequence[float], ids: 
         else:
             cells[row][...] = vote(arrays, weights)
     return cells
+
+
+def require_same_class_names(columns: Sequence[pd.Series], names: Sequence[str]) -> None:
+    """Of a column such as tags_classes, which says what the places in another's arrays stand for."""
+    for column, name in zip(columns[1:], names[1:], strict=True):
+        for first, own in zip(columns[0], column, strict=True):
+            if not np.array_equal(first, own):
+                raise UsageError(
+                    f"{names[0]} has {first_few(np.ravel(first), 12)} in {column.name}, and {name} has "
+                    f"{first_few(np.ravel(own), 12)}. Their arrays can be combined only under the same classes."
+                )
 
 
 def _mean_into(out: np.ndarray, arrays: Sequence[np.ndarray], weights: Sequence[float]) -> None:

@@ -14,7 +14,7 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, first_few
 from foldwise.predictions.arrays import holds_arrays, own_copy, tensors_as_arrays
 from foldwise.predictions.classes import class_column
-from foldwise.predictions.combining import combine_arrays, mean, vote_on_column
+from foldwise.predictions.combining import combine_arrays, mean, require_same_class_names, vote_on_column
 from foldwise.predictions.keys import Key, ids_of, positions_of
 from foldwise.predictions.roles import Roles, TrueLabels, find_roles
 from foldwise.predictions.storage import read_predictions, write_predictions
@@ -233,6 +233,11 @@ class Predictions:
         if weights is None:
             weights = [1 / len(parts)] * len(parts)
         roles = _shared_roles(parts)
+        for name in first.array_columns:
+            if f"{name}_classes" in first.frame:
+                require_same_class_names(
+                    [part.frame[f"{name}_classes"] for part in parts], [part.name for part in parts]
+                )
 
         combined: dict[str, Any] = {}
         for name in first.frame:

@@ -304,8 +304,8 @@ class Experiment:
         columns = predictions.columns_of_all(as_list(self.options.target_cols))
         if not columns or predictions.value_columns == columns:
             return predictions  # without importing any of the user's code
-        if self._has_own_metric() or self._has_own_to_submission:
-            return predictions  # they may read any column
+        if predictions.array_columns or self._has_own_metric() or self._has_own_to_submission:
+            return predictions  # they may read any column, as entity_f1 reads the names of an array's tags
         return predictions.select(columns)
 
     def _gives_the_written_predictions(self) -> bool:

@@ -165,7 +165,9 @@ class Blend:
         return blended.with_roles(Roles(**self.roles))
 
     def submission(self, predictions: Mapping[str, pd.DataFrame], sample_path: str | None) -> pd.DataFrame:
-        return make_submission(self.config(), self.apply(predictions), sample_path)
+        cfg = self.config()
+        cfg.test_df = None  # the predictions may be of any table
+        return make_submission(cfg, self.apply(predictions), sample_path)
 
     def _comes_from(self, experiments: Mapping[str, Experiment]) -> bool:
         """Whether their saved predictions give the blend's. Raises a UsageError if some of either are missing."""

@@ -10,7 +10,7 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
-from foldwise.predictions.classes import class_column, in_grade_order, label_text
+from foldwise.predictions.classes import class_column, class_indices, in_grade_order
 from foldwise.predictions.judge import AnyJudge
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.table import Predictions
@@ -114,7 +114,7 @@ class ThresholdSearch:
             elif len(classes) <= 2 or (metric and metric.graded):
                 grades = in_grade_order(classes)
                 plain[target] = Cuts(_midpoints(np.arange(len(grades))), grades)
-                truth[target] = pd.Index(grades).get_indexer(rows[target].map(label_text))
+                truth[target] = class_indices(rows[target], grades)
             else:
                 plain[target] = ClassThresholds(dict.fromkeys(classes, 1 / len(classes)))
         return cls(plain, truth)

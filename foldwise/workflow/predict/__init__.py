@@ -41,6 +41,8 @@ _OPTIONS_THAT_APPLY = (
     "cudnn_benchmark",
     "final_weights",
     "row_limit",
+    "positive_class",
+    "submission_rows",
 )
 
 
@@ -191,6 +193,6 @@ def _in_order_of(table: pd.DataFrame, test_df: str, cfg: Config) -> pd.DataFrame
     if (positions < 0).any():
         return table
     left_out = ids[np.bincount(positions, minlength=len(ids)) == 0]
-    if len(left_out):
+    if len(left_out) and cfg.submission_rows != "free":
         warn(f"These ids of {test_df} got no prediction: {first_few(left_out)}.")
     return table.iloc[np.argsort(positions, kind="stable")].reset_index(drop=True)

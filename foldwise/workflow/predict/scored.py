@@ -161,5 +161,5 @@ def _changes_of_weights(experiment: Experiment, which: str) -> list[str]:
 
 def _may_change_predictions(key: str, value: Any) -> bool:
     if key in OPTIONS:
-        return key in _PRECISION
+        return key in (*_PRECISION, "positive_class")
     return not (isinstance(value, str | Path) and os.path.isdir(value))
