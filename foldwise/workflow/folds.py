@@ -13,8 +13,11 @@ from foldwise.config.options import as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import column_text, copy_table, is_continuous, load_table, parse_times, writable_format
+from foldwise.predictions.entities import entity_spans, split_words
+from foldwise.predictions.run_length import is_empty_cell
 from foldwise.store.leaks.time_folds import TimeFolds, write_note
 from foldwise.workflow.overwriting import OutputInUse, holds_table, output_path, refuse_replacing
+from foldwise.workflow.target_kinds import filled_cells, is_list, is_mask_file, kind_of_cells
 
 MOST_BINS = 20
 BINS_BESIDE_OTHER_COLUMNS = 5
@@ -134,12 +137,12 @@ def balance(
         columns["from"] = times.groupby(folds).min()
         columns["to"] = times.groupby(folds).max()
     names = as_list(stratify)
-    for name in names:
-        column = df[name]
-        if column.dtype.kind in "iuf" and column.nunique() > MOST_BINS:
+    for name, column in _to_balance(df[names], label_sep).items():
+        is_area = name not in names
+        if is_area or (column.dtype.kind in "iuf" and column.nunique() > MOST_BINS):
             columns[f"{name} mean"] = column.groupby(folds).mean()
             columns[f"{name} std"] = column.groupby(folds).std()
-        if not is_continuous(column):
+        if not is_area and not is_continuous(column):
             columns |= _class_counts(column.set_axis(folds), label_sep, among_several=len(names) > 1)
     return pd.DataFrame(columns)
 
@@ -147,7 +150,7 @@ def balance(
 def _class_counts(by_fold: pd.Series, label_sep: str | None, among_several: bool) -> dict[str, pd.Series]:
     """Columns of `balance`, for labels under the index of their folds."""
     labels = by_fold
-    if label_sep:
+    if label_sep or _holds_types(by_fold):
         labels = _label_lists(by_fold, label_sep)
     counts = labels.dropna().groupby(level=0).value_counts().unstack(fill_value=0)
     counts = counts.reindex(by_fold.index.unique().sort_values(), fill_value=0)
@@ -197,8 +200,41 @@ def _group_codes(column: pd.Series, k: int, random: np.random.RandomState) -> np
     return random.permutation(len(groups))[codes]
 
 
+def _to_balance(df: pd.DataFrame, label_sep: str | None) -> pd.DataFrame:
+    """In place of masks their areas, and in place of tags the set of their entities' types."""
+    if label_sep:
+        return df
+    columns = {}
+    for name, column in df.items():
+        kind = kind_of_cells(column)
+        if kind == "masks":
+            columns[f"{name} area"] = _areas(column)
+        elif kind == "tags":
+            columns[str(name)] = column.map(lambda cell: {span.type for span in entity_spans(split_words(cell))})
+        else:
+            columns[str(name)] = column
+    return pd.DataFrame(columns)
+
+
+def _areas(masks: pd.Series) -> pd.Series:
+    if any(is_mask_file(cell) or is_list(cell) for cell in filled_cells(masks)):
+        raise UsageError(
+            f"{masks.name} holds masks, and only those in run-length text are balanced by their area. "
+            "Give --stratify a column with each mask's area or class."
+        )
+    areas = []
+    for row, cell in enumerate(masks):
+        lengths = [] if is_empty_cell(cell) else cell.split()[1::2]
+        if not all(map(str.isdecimal, lengths)):
+            raise UsageError(f"{masks.name} holds run-length text, but {cell!r:.60} in row {row + 1}.")
+        areas.append(sum(map(int, lengths)))
+    return pd.Series(areas, masks.index)
+
+
 def _labels(df: pd.DataFrame, k: int, bins: int | None, label_sep: str | None, grouped: bool) -> list[np.ndarray]:
     """What to balance: each column's classes or quantiles, or whether a row has each label of a list."""
+    as_given = df
+    df = _to_balance(df, label_sep)
     has_numbers = any(dtype.kind in "iuf" for dtype in df.dtypes)
     if bins is not None and (bins < 2 or not has_numbers):
         raise UsageError("--bins must be 2 or more, and needs a column of numbers in --stratify.")
@@ -212,11 +248,11 @@ def _labels(df: pd.DataFrame, k: int, bins: int | None, label_sep: str | None, g
 
     labels = []
     for name, column in df.items():
-        if label_sep:
+        if label_sep or _holds_types(column):
             cells = _label_lists(column.reset_index(drop=True), label_sep)
             for label in cells.unique():
                 labels.append(np.bincount(cells.index[cells == label], minlength=len(df)) > 0)
-        elif _wants_bins(column, k, bins, alone=not (grouped or several)):
+        elif name not in as_given or _wants_bins(column, k, bins, alone=not (grouped or several)):
             quantiles = column.rank(pct=True).to_numpy(float, na_value=0)
             labels.append(np.ceil(quantiles * bin_count))
         else:
@@ -271,8 +307,14 @@ def _classes(column: pd.Series, name: str, k: int) -> np.ndarray:
     return codes
 
 
-def _label_lists(column: pd.Series, separator: str) -> pd.Series:
+def _holds_types(column: pd.Series) -> bool:
+    return isinstance(column.iloc[0], set)
+
+
+def _label_lists(column: pd.Series, separator: str | None) -> pd.Series:
     """An entry for each label in each cell, under its row's index."""
+    if _holds_types(column):
+        return column.map(sorted).explode().dropna()
     labels = column_text(column).str.split(separator, regex=False).explode().str.strip()
     return labels[labels != ""]
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import load_table
+from foldwise.predictions.storage import files_of
 from foldwise.store.run_folder import RunFolder, is_fold_name
 from foldwise.store.runs import runs_in
 from foldwise.store.summary import SUMMARY
 from foldwise.workflow.experiments import BLEND, OOF, SUBMISSION, TEST, is_blend
 from foldwise.workflow.readers import PathLike, Reading, readings_of_runs
 
-_RESULTS = (OOF, TEST, SUBMISSION, SUMMARY, BLEND)
+_RESULTS = (*(file.name for table in (OOF, TEST) for file in files_of(Path(table))), SUBMISSION, SUMMARY, BLEND)
 
 
 class OutputInUse(UsageError):

@@ -12,6 +12,7 @@ from foldwise.predictions.keys import Key, has_key, ids_of, key_name
 from foldwise.predictions.splits import read_config_table, read_sample
 from foldwise.workflow.check.audit_folds import audit_folds, shared_values
 from foldwise.workflow.check.findings import Finding
+from foldwise.workflow.target_kinds import target_kind
 
 
 def audit_tables(cfg: Config) -> list[Finding]:
@@ -90,7 +91,11 @@ def _targets(cfg: Config, name: str, table: pd.DataFrame) -> Iterator[Finding]:
         if target not in table:
             absent.append(target)
             continue
-        is_gap = table[target].isna() | table[target].isin([math.inf, -math.inf])
+        if target_kind(cfg, table[target]) == "masks":  # an empty cell is an empty mask
+            continue
+        is_gap = table[target].isna()
+        if table[target].dtype.kind == "f":
+            is_gap |= table[target].isin([math.inf, -math.inf])
         if is_gap.any():
             gaps.append(f"{target} in {is_gap.sum():,} of {len(table):,} rows")
     if absent:
@@ -111,8 +116,13 @@ def _shared_with_test(cfg: Config, name: str, table: pd.DataFrame, test: pd.Data
 
 def _sample_submission(cfg: Config, sample: pd.DataFrame, test: pd.DataFrame | None) -> Iterator[Finding]:
     name = str(cfg.sample_submission)
+    if cfg.submission_rows == "free":  # its rows are only examples
+        return
     id_col = sample_key(cfg, sample)
-    doubled = _doubled(ids_of(sample, id_col))
+    # Further columns may tell an id's rows apart, as a class does beside an image. The last one holds values.
+    others = [column for column in sample.columns[:-1] if column not in as_list(cfg.target_cols)]
+    is_doubled = sample.duplicated(list({*as_list(id_col), *others}))
+    doubled = [value for value in ids_of(sample, id_col)[is_doubled].unique() if value != ""]
     if doubled:
         yield Finding("error", f"{name} has several rows for the ids {first_few(doubled)}.")
     # Otherwise the postprocess makes the sample's ids, which only a run can check.

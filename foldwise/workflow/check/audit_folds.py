@@ -14,6 +14,7 @@ from foldwise.store.leaks.guard import Guard
 from foldwise.store.plan import Action, Plan
 from foldwise.store.run_folder import RunFolder, fold_folder
 from foldwise.workflow.check.findings import Finding, error_if
+from foldwise.workflow.target_kinds import target_kind
 
 _MOST_EMPTY_FOLDS = 1000  # a fold column may hold huge numbers by mistake
 _FEW_VALUES = 10  # so many are classes, however short the table is
@@ -140,7 +141,7 @@ def _classes(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame) -> 
         if target not in train or target not in val:
             continue
         both = pd.concat([train[target], val[target]])  # together, so that a class is spelled alike in both
-        if not _holds_classes(both):
+        if target_kind(cfg, both) or not _holds_classes(both):
             continue
         labels = column_text(both).where(both.notna())
         in_train = set(labels.iloc[: len(train)].dropna())
@@ -154,7 +155,7 @@ def _classes(cfg: Config, name: str, train: pd.DataFrame, val: pd.DataFrame) -> 
 
 
 def _holds_classes(column: pd.Series) -> bool:
-    """Not amounts, masks or free text, whose values hardly repeat; and not soft labels."""
+    """Not amounts or free text, whose values hardly repeat; and not soft labels."""
     if is_continuous(column):
         return False
     if column.dtype.kind == "f" and (column.dropna() % 1 != 0).any():
