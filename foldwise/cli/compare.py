@@ -63,7 +63,10 @@ def _blend_text(blend: "Blend") -> str:
         score += " (partial)"
     if blend.leak:
         score += " (leak)"
-    return f"blend {blend.path}: {score}, held out {score_text(blend.held_out_score)}, of {first_few(blend.used)}"
+    line = f"blend {blend.path}: {score}, held out {score_text(blend.held_out_score)}, of {first_few(blend.used)}"
+    if blend.tuned:
+        line += f", with {' '.join(f'{key}={_value_text(value)}' for key, value in blend.tuned.items())}"
+    return line
 
 
 def _ranking_text(rows: list["Row"]) -> str:

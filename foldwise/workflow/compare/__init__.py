@@ -120,7 +120,7 @@ def compare(
 def ranking_key(experiment: Experiment) -> tuple[Any, ...]:
     """The same for experiments whose scores can be ranked together."""
     cfg = experiment.options
-    return (metric_name(cfg.metric), experiment.mode, cfg.id_col, *as_list(cfg.target_cols))
+    return (metric_name(cfg.metric), experiment.mode, tuple(as_list(cfg.id_col)), *as_list(cfg.target_cols))
 
 
 def note_leaderboard(scores: Mapping[Any, float]) -> None:
