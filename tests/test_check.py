@@ -27,9 +27,9 @@ def test_a_long_run_is_tried_on_a_few_batches_with_every_stage(project):
 
     calls = [json.loads(line) for line in (project / "trace").read_text().splitlines()]
     counts = Counter(call["where"] for call in calls)
-    assert counts["load_train"] == 40  # five steps of two micro-batches
-    assert counts["forward"] == 20  # each twice, for AWP
-    assert counts["load_test"] == 32
+    assert counts["load_train"] == 48  # five steps of two micro-batches, and one for the second seed
+    assert counts["forward"] == 24  # each twice, for AWP
+    assert counts["load_test"] == 2 * 32
     passes = [call["where"] for call in calls if call["where"] in ("forward", "val")]
     assert "forward" in passes[passes.index("val") :]
     for words in ("5 steps for fold 0, with AWP", "train_val   gave", "wrote 32 rows of id, y", "passed"):
@@ -113,3 +113,47 @@ def test_two_ranks_find_a_parameter_without_a_gradient(project):
     model = (project / "models/mdl_toy.py").read_text()
     project.write("models/mdl_toy.py", model.replace("self.cfg = cfg", "self.cfg, self.idle = cfg, nn.Linear(1, 1)"))
     assert "idle.weight" in check(project, "cfg_toy", "--ranks", 2, status="failure").stderr
+
+
+OWN_POSTPROCESS = """
+import numpy as np
+import foldwise as fw
+
+def post_process_pipeline(cfg, val_data, val_df):
+    preds = val_data["preds"].numpy().ravel()
+    return val_df[fw.as_list(cfg.id_col)].assign(y=preds, {more})
+
+def to_submission(cfg, predictions):
+    return predictions[fw.as_list(cfg.id_col)].assign(y={submitted})
+"""
+
+
+def check_postprocess(project, more, submitted="predictions.y", *flags, status=0):
+    project.write("postprocess/pp_own.py", OWN_POSTPROCESS.format(more=more, submitted=submitted))
+    return check(project, "cfg_toy", "--post_process_pipeline", "pp_own", *flags, status=status).stdout
+
+
+def test_text_that_the_submission_needs_is_warned_of_although_untrained_runs_agree_in_it(project):
+    told = check_postprocess(project, "rle='', note='x'", "predictions.rle")
+    assert told.count("warning: One run works") == 1 and "make the text in to_submission" in told
+    assert "two runs    scored their average" in told
+
+
+def test_text_that_nothing_needs_passes_and_quantised_probabilities_do_not(project):
+    levels = "fw.array_column(cfg, [np.arange(120, 130, dtype='uint8')] * len(preds))"
+    mask = "fw.array_column(cfg, [np.array([0, 255], 'uint8')] * len(preds))"
+    told = check_postprocess(project, f"note=preds.astype(str), levels={levels}, mask={mask}")
+    assert "scored and submitted their average" in told and "predicted 9 rows of id, y, note, levels and 1" in told
+    assert "The arrays in levels hold whole numbers" in told and "with 1 warning" in told
+
+
+def test_what_only_a_second_seed_shows_fails_the_check(project):
+    told = check_postprocess(project, "top=fw.array_column(cfg, [np.ones(1 + cfg.seed)] * len(preds))", status=2)
+    assert "error: cv would make no submission. The arrays in top cannot be combined" in told
+
+
+def test_a_metric_that_needs_the_datasets_own_columns_is_warned_of(project):
+    project.edit("data/ds_toy.py", "= df, cfg, mode", "= df.assign(extra=1), cfg, mode")
+    project.write("metrics/own_error.py", "def calc_metric(cfg, predictions, df, pre):\n    return df.extra.sum()")
+    outcome = check(project, "cfg_toy", "--metric", "own_error", "--metric_mode", "min")
+    assert "cv would not score the out-of-fold predictions" in outcome.stdout and "'extra'" in outcome.stderr

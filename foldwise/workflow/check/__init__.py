@@ -1,20 +1,24 @@
-"""A dry run of every stage on a few batches, and an audit of the tables."""
+"""A dry run of every stage on a few batches, the average of two such runs, and an audit of the tables."""
 
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from foldwise.config.loading import derive_accumulation
 from foldwise.config.options import Config
 from foldwise.core.errors import FoldwiseError, UsageError
 from foldwise.store.prepare import prepare_data
 from foldwise.store.run_folder import RunFolder, fold_name
+from foldwise.store.runs import runs_in
 from foldwise.workflow.check.audit import audit_tables
-from foldwise.workflow.check.dry_run import dry_run_overrides
+from foldwise.workflow.check.averaging import Averaging
+from foldwise.workflow.check.dry_run import dry_run_overrides, second_run_overrides
 from foldwise.workflow.check.findings import Finding
 from foldwise.workflow.check.stages import describe_stages, run_findings
-from foldwise.workflow.jobs.devices import make_slots
+from foldwise.workflow.experiments import Experiment
+from foldwise.workflow.jobs.devices import Slot, make_slots
 from foldwise.workflow.jobs.launch import Job
 from foldwise.workflow.jobs.overrides import fold_to_try
 from foldwise.workflow.jobs.project import ProjectSpec, require_train_script
@@ -46,19 +50,46 @@ def check(cfg: Config, rows: int | None = None, ranks: int = 1) -> Checked:
     with tempfile.TemporaryDirectory(prefix="foldwise-check-") as temporary:
         folder = Path(temporary)
         overrides = dry_run_overrides(cfg, rows, folder)
-        job = Job(ProjectSpec(cfg.project_dir, str(cfg.config_file), cfg.config_overrides), overrides)
-        job.start(slot)
-        if job.wait() == 0:
+        job = _run(cfg, overrides, slot)
+        crashed = False
+        if job.status == 0:
             run = RunFolder(folder / fold_name(cfg.fold), overrides["seed"])
             stages = describe_stages(cfg, run)
             findings += run_findings(run)
-    return Checked(stages, findings, _status(job, findings), job.message, time.monotonic() - began)
+            stages["two runs"] = "skipped: there are no predictions by id"
+            if run.predictions("val").exists() or run.predictions("test").exists():
+                job = _run(cfg, second_run_overrides(overrides), slot)
+                stages["two runs"] = "the second one failed"
+            if job.status == 0 and len(RunFolder.all_in(run.path)) > 1:
+                averaging = _average(cfg, overrides, folder)
+                stages["two runs"] = averaging.in_words
+                findings += averaging.findings
+                crashed = averaging.crashed
+    findings = list(dict.fromkeys(findings))
+    return Checked(stages, findings, _status(job, findings, crashed), job.message, time.monotonic() - began)
 
 
-def _status(job: Job, findings: list[Finding]) -> int:
+def _project(cfg: Config, overrides: dict[str, Any]) -> ProjectSpec:
+    return ProjectSpec(cfg.project_dir, str(cfg.config_file), cfg.config_overrides | overrides)
+
+
+def _run(cfg: Config, overrides: dict[str, Any], slot: Slot) -> Job:
+    job = Job(_project(cfg, overrides))
+    job.start(slot)
+    job.wait()
+    return job
+
+
+def _average(cfg: Config, overrides: dict[str, Any], folder: Path) -> Averaging:
+    averaging = Averaging(Experiment(folder, runs_in(folder), left_out=[], live_project=_project(cfg, overrides)))
+    averaging.try_all()
+    return averaging
+
+
+def _status(job: Job, findings: list[Finding], crashed: bool) -> int:
     if job.status == UsageError.status:
         return UsageError.status
-    if job.status:
+    if job.status or crashed:
         return FoldwiseError.status
     if any(finding.level == "error" for finding in findings):
         return UsageError.status

@@ -44,6 +44,11 @@ def dry_run_overrides(cfg: Config, rows: int | None, folder: Path) -> dict[str, 
     return overrides
 
 
+def second_run_overrides(first: dict[str, Any]) -> dict[str, Any]:
+    """Another seed's predictions, for as little as they can be had."""
+    return first | {"seed": first["seed"] + 1, "max_steps": 1, "train_val": False, "log_level": "error"}
+
+
 def _writes_its_own_submission(cfg: Config) -> bool:
     if not (cfg.create_submission and cfg.test_df and cfg.sample_submission):
         return False

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from foldwise.config.options import Config
 from foldwise.core.errors import first_few
-from foldwise.core.tables import read_table
+from foldwise.core.files import read_json
+from foldwise.core.tables import load_table
+from foldwise.predictions.storage import record_file
 from foldwise.store.log_keys import FINAL
 from foldwise.store.log_reader import read_log
 from foldwise.store.records import Result
@@ -109,5 +111,8 @@ def _evaluation(metrics: list[str], predictions: Path) -> str:
 
 
 def _shape(file: Path) -> str:
-    table = read_table(file, as_text=True)
-    return f"{len(table)} rows of {first_few(table.columns, _COLUMNS_SHOWN)}"
+    table = load_table(file, types="text", may_be_empty=True).df
+    columns = list(table)
+    if record_file(file).exists():  # it names the arrays too
+        columns = read_json(record_file(file))["columns"]
+    return f"{len(table)} rows of {first_few(columns, _COLUMNS_SHOWN)}"
