@@ -22,9 +22,10 @@ def run(args: argparse.Namespace) -> None:
     for table in tables:
         print(f"{table.path}: {table.labelled:,} labelled rows, and {table.pseudo:,} of {table.offered:,} unlabelled")
     paths = [str(table.path) for table in tables]
-    if not any("," in path for path in paths):
-        print(f"Train on them with --train_df {shlex.quote(','.join(paths))}")
-    elif tables[0].fold is None:
-        print(f"Train on them with cfg.train_df = {paths[0]!r}")
-    else:
-        print(f"Train on them with cfg.train_df = {paths!r}")
+    folders = tables[0].folders
+    if "mask_folder" not in folders and not any("," in path for path in paths):  # the config may lack that key
+        flags = folders | {"train_df": ",".join(paths)}
+        print("Train on them with", *(f"--{key} {shlex.quote(value)}" for key, value in flags.items()))
+        return
+    settings = folders | {"train_df": paths[0] if tables[0].fold is None else paths}
+    print("Train on them with", "; ".join(f"cfg.{key} = {value!r}" for key, value in settings.items()))

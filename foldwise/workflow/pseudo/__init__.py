@@ -1,12 +1,12 @@
 """Pseudo-labels that do not leak: fold k's table is labelled by fold k's own models, which never saw its rows."""
 
 import os
+import tempfile
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from foldwise.config.options import Config, as_list
@@ -14,8 +14,7 @@ from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import write_json
 from foldwise.core.tables import format_of, write_table
-from foldwise.predictions.classes import class_column, label_text
-from foldwise.predictions.keys import positions_of
+from foldwise.predictions.keys import has_key, ids_of, key_name, positions_of
 from foldwise.predictions.splits import IS_PSEUDO, read_config_table, validation_rows
 from foldwise.predictions.table import Predictions
 from foldwise.store.identity import file_content, score_decides_weights
@@ -29,6 +28,8 @@ from foldwise.store.run_folder import fold_name
 from foldwise.workflow.experiments import Experiment
 from foldwise.workflow.overwriting import OutputInUse, holds_table, output_path, refuse_replacing
 from foldwise.workflow.predict.runs import Request, predict_runs
+from foldwise.workflow.pseudo.masks import MaskFiles
+from foldwise.workflow.pseudo.rows import Labelled, Labeller, folders_to_name
 
 # By the training table's format. CSV, which the others get, would turn lists into text.
 _SUFFIXES = {"parquet": "parquet", "feather": "parquet", "jsonl": "jsonl"}
@@ -41,6 +42,7 @@ class PseudoTable:
     labelled: int
     pseudo: int
     offered: int  # unlabelled rows, the unconfident ones included
+    folders: dict[str, str] = field(default_factory=dict)  # keys to set, so that the files that it names are found
 
 
 def pseudo_label(
@@ -53,7 +55,8 @@ def pseudo_label(
 ) -> list[PseudoTable]:
     """For each fold, write the training table with the rows of `table` (the test table) added under fold -1.
 
-    Labels are soft. With `confidence` they are hard, and only rows whose every label has that probability are added.
+    Classes and numbers are soft labels. With `confidence` they are hard, as masks and tags always are, and only rows
+    whose every label is that sure are added.
     `table_encoding` is that of the user's tables that are not UTF-8. Those that are written are UTF-8.
     """
     out = output_path(out)
@@ -74,34 +77,43 @@ def pseudo_label(
     in_use = _refuse_unless_repeat(out, about)
     unlabelled = _read(cfg, unlabelled_path)
     labelled = {path: _read_labelled(cfg, path) for path in dict.fromkeys(train_paths.values())}
-    _check_rows(cfg, next(iter(labelled.values())), unlabelled, unlabelled_path)
+    _check_rows(cfg, next(iter(labelled.values())).rows, unlabelled, unlabelled_path)
     learnt = {fold: _record_of_teachers(experiment, fold) for fold in experiment.by_fold}
     _refuse_leaks(experiment, learnt)
     teachers = _predictions_by_fold(experiment, unlabelled_path)
 
     tables = []
     contents = {}
-    for fold, train_path in train_paths.items():
-        known = labelled[train_path]
-        rows = known
-        if fold in teachers:  # the earliest of time folds has none
-            predictions = teachers[fold].pick(unlabelled[cfg.id_col], unlabelled_path)
-            rows = _with_pseudo_labels(cfg, known, unlabelled, predictions, confidence)
-        suffix = _SUFFIXES.get(format_of(train_path) or "", "csv")
-        path = out / f"train_{fold_name(fold)}.{suffix}"
-        contents[path] = rows
-        tables.append(PseudoTable(path, fold, len(known), len(rows) - len(known), len(unlabelled)))
-    if not any(each.pseudo for each in tables):
-        raise UsageError(f"No row of {unlabelled_path} reaches the confidence {confidence}.")
+    with tempfile.TemporaryDirectory(prefix="foldwise-masks-") as staging:
+        labeller = Labeller(cfg, unlabelled, unlabelled_path, confidence, MaskFiles(Path(staging), out))
+        for fold, train_path in train_paths.items():
+            known = labelled[train_path]
+            rows = known.rows
+            if fold in teachers:  # the earliest of time folds has none
+                rows = labeller.add_rows(known, teachers[fold].pick(ids_of(unlabelled, cfg.id_col), unlabelled_path))
+            path = out / f"train_{fold_name(fold)}.{_suffix(train_path)}"
+            contents[path] = rows
+            counts = len(known.rows), len(rows) - len(known.rows), len(unlabelled)
+            tables.append(PseudoTable(path, fold, *counts, folders_to_name(cfg, known)))
+        if not any(each.pseudo for each in tables):
+            raise UsageError(
+                f"No row of {unlabelled_path} reaches the confidence {confidence}. "
+                f"The surest has {labeller.highest_confidence:.4g}."
+            )
 
-    if in_use is None:
-        _replace_tables(out, contents, about)
-    elif not all(holds_table(path, partial(write_table, rows)) for path, rows in contents.items()):
-        raise in_use
+        if in_use is None:
+            _replace_tables(out, contents, about)
+        elif not all(holds_table(path, partial(write_table, rows)) for path, rows in contents.items()):
+            raise in_use
+        labeller.files.put_in_place()
     for each in tables:
         write_teachers(cfg, each.path, contents[each.path], learnt.get(each.fold, Record()))
         write_note(each.path, TimeFolds.beside(train_paths[each.fold]))
     return tables
+
+
+def _suffix(train_path: str) -> str:
+    return _SUFFIXES.get(format_of(train_path) or "", "csv")
 
 
 def _record_of_teachers(experiment: Experiment, fold: int | None) -> Record:
@@ -185,17 +197,16 @@ def _train_path(cfg: Config, fold: int | None) -> str:
 
 def _read(cfg: Config, path: str) -> pd.DataFrame:
     table = read_config_table(cfg, os.path.expanduser(path))
-    if cfg.id_col not in table:
-        raise UsageError(f"{path} has no column {cfg.id_col} (id_col). It has {first_few(table)}.")
+    if not has_key(table, cfg.id_col):
+        raise UsageError(f"{path} has no column {key_name(cfg.id_col)} (id_col). It has {first_few(table)}.")
     return table
 
 
-def _read_labelled(cfg: Config, path: str) -> pd.DataFrame:
-    """Without the rows that an earlier round added."""
+def _read_labelled(cfg: Config, path: str) -> Labelled:
     table = _read(cfg, path)
     if IS_PSEUDO in table:
         table = table[table[IS_PSEUDO] != 1]
-    return table.assign(**{IS_PSEUDO: 0})
+    return Labelled(path, table.assign(**{IS_PSEUDO: 0}), is_text=_suffix(path) == "csv")
 
 
 def _check_rows(cfg: Config, labelled: pd.DataFrame, unlabelled: pd.DataFrame, name: str) -> None:
@@ -203,8 +214,8 @@ def _check_rows(cfg: Config, labelled: pd.DataFrame, unlabelled: pd.DataFrame, n
     absent = [target for target in targets if target not in labelled]
     if absent:
         raise UsageError(f"train_df has no column {first_few(absent)} to put labels in.")
-    ids = unlabelled[cfg.id_col]
-    shared = ids[positions_of(ids, labelled[cfg.id_col].drop_duplicates()) >= 0]
+    ids = ids_of(unlabelled, cfg.id_col)
+    shared = ids[positions_of(ids, ids_of(labelled, cfg.id_col).drop_duplicates()) >= 0]
     if len(shared):
         raise UsageError(f"{name} and train_df share the ids {first_few(shared)}. Give the unlabelled rows their own.")
 
@@ -224,87 +235,3 @@ def _predictions_by_fold(experiment: Experiment, table: str) -> dict[int | None,
         return {fold: experiment.fold_predictions(fold, "test") for fold in experiment.by_fold}
     by_run = predict_runs([experiment], Request(table)).by_run
     return {fold: Predictions.average([by_run[run] for run in runs]) for fold, runs in experiment.by_fold.items()}
-
-
-@dataclass
-class _Labels:
-    """One target's columns."""
-
-    added: dict[str, Any]  # for the unlabelled rows
-    confidence: np.ndarray | float = 1.0  # in each of those
-    known: dict[str, Any] = field(default_factory=dict)  # those that change for the labelled rows
-
-
-def _with_pseudo_labels(
-    cfg: Config, labelled: pd.DataFrame, unlabelled: pd.DataFrame, predictions: Predictions, confidence: float | None
-) -> pd.DataFrame:
-    """`predictions` and `unlabelled` stand side by side."""
-    known_columns = {name: labelled[name] for name in labelled}
-    added_columns = {name: unlabelled[name] for name in labelled if name in unlabelled}
-    added_columns[IS_PSEUDO] = 1
-    if "fold" in labelled:
-        added_columns["fold"] = -1
-    least_confidence = np.ones(len(unlabelled))
-    for target in as_list(cfg.target_cols):
-        labels = _labels_of(target, labelled, predictions, hard=confidence is not None)
-        known_columns |= labels.known
-        added_columns |= labels.added
-        least_confidence = np.minimum(least_confidence, labels.confidence)
-
-    known = pd.DataFrame(known_columns)
-    added = pd.DataFrame(added_columns)[least_confidence >= (confidence or 0)]
-    if known[cfg.id_col].dtype != added[cfg.id_col].dtype:  # only one table's ids all look like numbers
-        known = known.astype({cfg.id_col: str})
-        added = added.astype({cfg.id_col: str})
-    return pd.concat([known, added], ignore_index=True)
-
-
-def _labels_of(target: str, labelled: pd.DataFrame, predictions: Predictions, hard: bool) -> _Labels:
-    if not predictions.has_numbers_for(target):
-        raise UsageError(f"The predictions have no numbers for {target}. They have {first_few(predictions.frame)}.")
-    values = predictions.numbers(predictions.columns_of(target))
-    unusable = predictions.ids[~np.isfinite(values).all(axis=1)]
-    if len(unusable):
-        raise UsageError(f"{target} is predicted as NaN or infinite for {first_few(unusable)}.")
-    if target in predictions.classes:
-        return _class_labels(target, labelled, values, predictions.classes[target], hard)
-    return _numeric_labels(target, labelled[target], values[:, 0], hard)
-
-
-def _class_labels(
-    target: str, labelled: pd.DataFrame, probabilities: np.ndarray, classes: list[str], hard: bool
-) -> _Labels:
-    """The likeliest class, and a column for each class's probability."""
-    truth = labelled[target]
-    true_classes = truth.map(label_text)
-    as_in_the_table = {label_text(label): label for label in truth.dropna().unique()}
-    likeliest = probabilities.argmax(axis=1)
-    chosen = [as_in_the_table.get(classes[place], classes[place]) for place in likeliest]
-    labels = _Labels({target: chosen}, probabilities.max(axis=1))
-
-    for place, name in enumerate(classes):
-        column = class_column(target, name)
-        if not hard:
-            labels.added[column] = probabilities[:, place]
-        elif column in labelled:  # an earlier round's
-            labels.added[column] = (likeliest == place).astype(float)
-        else:
-            continue
-        labels.known[column] = (true_classes == name).astype(float).where(truth.notna())
-    return labels
-
-
-def _numeric_labels(target: str, truth: pd.Series, values: np.ndarray, hard: bool) -> _Labels:
-    is_boolean = pd.api.types.infer_dtype(truth) == "boolean"
-    if not hard:
-        if is_boolean:
-            truth = truth.astype(float)
-        return _Labels({target: values}, known={target: truth})
-
-    are_probabilities = ((values >= 0) & (values <= 1)).all()
-    if not are_probabilities or not truth.dropna().isin([0, 1]).all():
-        raise UsageError(f"--confidence needs probabilities, and {target} is predicted as an amount. Leave it out.")
-    chosen = values >= 0.5
-    if not is_boolean:
-        chosen = chosen.astype(int)
-    return _Labels({target: chosen}, np.maximum(values, 1 - values))
