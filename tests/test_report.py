@@ -10,9 +10,11 @@ import pandas as pd
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from foldwise.workflow.report import Report
+from foldwise.workflow.report import Report, report
 from foldwise.workflow.report.sweeps import importance
 from harness import Project, wait_until
+from staged import folder as folder
+from test_array_commands import MARKUP as MARKUP_AS_A_WORD, stage_documents, stage_masks
 from windows_tables import as_if_read_by_the_release, write_windows_tables
 
 MARKUP = """</script><img src=x onerror="console.error(1)"><b>bold</b> & {{plotly}} %{y}"""
@@ -253,3 +255,25 @@ def test_the_parameter_that_decides_matters_most():
 )
 def test_mistakes_are_told(competition, argv, words):
     assert words in competition.foldwise("report", *argv, status=2).stderr
+
+
+def test_masks_and_documents_are_shown_also_on_a_phone(folder, browser):
+    stage_masks()
+    stage_documents()
+    page = report().path.absolute()
+    browser.get_log("performance")
+    browser.get(page.as_uri())
+    pictures = find(browser, ".examples img")
+    assert len(pictures) == 7 + 3 and all(picture.get_property("naturalWidth") == 9 for picture in pictures)
+
+    find(browser, "#errors option")[1].click()
+    assert [mark.text for mark in find(browser, "mark.spurious bdi")] == ["New", MARKUP_AS_A_WORD]
+    assert not find(browser, "main img")
+    browser.set_window_size(390, 800)
+    try:
+        for option in find(browser, "#errors option"):
+            option.click()
+            wait_until(lambda: browser.execute_script("return document.body.scrollWidth <= innerWidth"), 20)
+    finally:
+        browser.set_window_size(1300, 900)
+    assert_quiet(browser, page)

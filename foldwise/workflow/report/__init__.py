@@ -22,7 +22,7 @@ from foldwise.workflow.report.leaderboard import Entry, describe_ranking, rank, 
 from foldwise.workflow.report.runs import describe_runs
 from foldwise.workflow.report.sweeps import describe_sweep
 
-_SCRIPTS = ("widgets.js", "curves.js", "sections.js")
+_SCRIPTS = ("widgets.js", "curves.js", "examples.js", "sections.js")
 
 
 @dataclass(frozen=True)

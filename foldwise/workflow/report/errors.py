@@ -1,63 +1,37 @@
-"""Where experiments go wrong: confusion or predicted against true, the worst rows, and whose errors are alike."""
+"""Where experiments go wrong, target by target, and whose errors are alike."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
-from foldwise.config.options import Config, as_list
+from foldwise.config.options import as_list
 from foldwise.core.errors import UsageError
-from foldwise.predictions.classes import label_text
-from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.target_values import TargetValues
 from foldwise.predictions.truth import Truth
+from foldwise.workflow.compare.gaps import has_arrays
 from foldwise.workflow.experiments import Experiment
+from foldwise.workflow.report.array_errors import list_errors, mask_errors, tag_errors
+from foldwise.workflow.report.judged import Errors, Judged
 from foldwise.workflow.report.leaderboard import Entry
-from foldwise.workflow.report.values import number, numbers, text
+from foldwise.workflow.report.scalar_errors import scalar_errors
+from foldwise.workflow.report.values import numbers
+from foldwise.workflow.target_kinds import target_kind
 
 _MOST_EXPERIMENTS = 20
+_MOST_WITH_ARRAYS = 5  # all their arrays are read
 _MOST_TARGETS = 8
-_MOST_CLASSES = 100
-_WORST_ROWS = 25
-_OTHER_COLUMNS = 4
 _DOTS_IN_A_CHART = 2000
-_DOTS_ON_A_PAGE = 15_000
-
-
-@dataclass(frozen=True)
-class _Target:
-    """One experiment's out-of-fold predictions of one target, on the rows whose truth is known."""
-
-    name: str
-    values: TargetValues
-    rows: pd.DataFrame
-    cfg: Config
-
-    @cached_property
-    def errors(self) -> np.ndarray:
-        """Predicted less true; for classes, the probability that the true one did not get."""
-        truth = self.values.truth
-        if self.values.classes:
-            return 1 - self.values.predicted[np.arange(len(truth)), truth]
-        return self.values.predicted - truth
-
-    @cached_property
-    def worst(self) -> np.ndarray:
-        """The positions of the worst rows, the very worst first."""
-        sizes = np.nan_to_num(np.abs(self.errors), nan=np.inf)
-        return np.argsort(-sizes, kind="stable")[:_WORST_ROWS]
-
-    @property
-    def ids(self) -> pd.Series:
-        return self.rows[self.cfg.id_col]
+_DOTS_IN_A_RANKING = 15_000
+_EXAMPLES_IN_A_VIEW = 12
+_EXAMPLES_IN_A_RANKING = 80
 
 
 def describe_errors(ranking: list[Entry], notes: list[str]) -> dict[str, Any]:
     """For the best experiments of one ranking."""
     entries = [entry for entry in ranking if _has_errors_to_show(entry)][:_MOST_EXPERIMENTS]
+    with_arrays = [entry for entry in entries if has_arrays(entry.experiment)]
+    left_out = {entry.name for entry in with_arrays[_MOST_WITH_ARRAYS:]}
+    entries = [entry for entry in entries if entry.name not in left_out]
+
     views = []
     errors_by_id: dict[str, dict[str, pd.Series]] = {}  # by target and experiment
     truths: dict[str, Truth] = {}
@@ -66,15 +40,15 @@ def describe_errors(ranking: list[Entry], notes: list[str]) -> dict[str, Any]:
         if not names:
             continue
         try:
-            targets = _read_targets(entry.experiment, names, truths)
+            judged = _read(entry.experiment, truths)
+            by_target = {name: _errors(judged, name, len(entries) * len(names), notes) for name in names}
         except (UsageError, OSError) as error:
             notes.append(f"The errors of {entry.name} are not shown: {error}")
             continue
-        dots = min(_DOTS_IN_A_CHART, _DOTS_ON_A_PAGE // (len(entries) * len(names)))
-        for target in targets:
-            views.append({"experiment": entry.name, "target": target.name} | _chart(target, dots) | _worst_rows(target))
-            by_id = pd.Series(target.errors, index=target.ids).groupby(level=0).mean()
-            errors_by_id.setdefault(target.name, {})[entry.name] = by_id
+        for name, errors in by_target.items():
+            if errors:
+                views.append({"experiment": entry.name, "target": name} | errors.view)
+                errors_by_id.setdefault(name, {})[entry.name] = errors.by_row.groupby(level=0).mean()
     return {"errors": views, "correlation": _correlation(errors_by_id)}
 
 
@@ -82,111 +56,29 @@ def _has_errors_to_show(entry: Entry) -> bool:
     return entry.row is not None and entry.row.summary.rows > 0 and not entry.row.summary.no_score
 
 
-def _read_targets(experiment: Experiment, names: list[str], truths: dict[str, Truth]) -> list[_Target]:
+def _read(experiment: Experiment, truths: dict[str, Truth]) -> Judged:
     """`truths` keeps the tables that were read, for the experiments that share them."""
     cfg = experiment.options
     key = repr([cfg.train_df, cfg.val_df, cfg.fold is None, cfg.fold_mode])
     truth = truths.setdefault(key, Truth(cfg))
-    oof, rows = truth.pair(experiment.read_oof())
-    targets = []
-    for name in names:
-        values = TargetValues.of(oof, rows, name)
-        known = rows[name].notna().to_numpy()
-        if known.any():
-            targets.append(_Target(name, values, rows[known].assign(fold=oof.folds[known]), cfg))
-    return targets
+    return Judged(cfg, *truth.pair(experiment.read_oof()))
 
 
-def _chart(target: _Target, dots: int) -> dict[str, Any]:
-    values = target.values
-    if values.classes:
-        return _confusion(values.truth, values.labels(), values.classes)
-    if _holds_labels(target):
-        both = np.concatenate([values.truth, values.labels()])
-        labels, codes = np.unique(both, return_inverse=True)
-        truth, predicted = np.split(codes, 2)
-        return _confusion(truth, predicted, [label_text(label) for label in labels])
-    return _scatter(target, dots)
-
-
-def _holds_labels(target: _Target) -> bool:
-    """Whether its numbers stand for classes: 0 and 1, or whole numbers under a metric on labels."""
-    truth = target.values.truth
-    if not np.isfinite(target.values.predicted).all():
-        return False
-    if np.isin(truth, (0, 1)).all():
-        return True
-    metric = find_metric(target.cfg.metric)
-    return metric is not None and metric.wants == "labels" and bool((truth == truth.round()).all())
-
-
-def _confusion(truth: np.ndarray, predicted: np.ndarray, classes: list[str]) -> dict[str, Any]:
-    """`truth` and `predicted` are places among `classes`. The classes with the fewest mistakes may be lumped."""
-    wrong = truth != predicted
-    mistakes = np.bincount(np.concatenate([truth[wrong], predicted[wrong]]), minlength=len(classes))
-    shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
-    names = [text(classes[index]) for index in shown]
-    if len(shown) < len(classes):
-        names.append("(all others)")
-    place = np.full(len(classes), len(shown))
-    place[shown] = np.arange(len(shown))
-
-    counts = np.zeros((len(names), len(names)), int)
-    np.add.at(counts, (place[truth], place[predicted]), 1)
-    true_places, predicted_places = counts.nonzero()
-    cells = np.column_stack([true_places, predicted_places, counts[true_places, predicted_places]])
-    return {"classes": names, "cells": cells.tolist()}
-
-
-def _scatter(target: _Target, dots: int) -> dict[str, Any]:
-    """A sample of the rows, and the worst ones."""
-    count = len(target.rows)
-    sample = np.random.default_rng(0).choice(count, min(dots, count), replace=False)
-    chosen = np.union1d(sample, target.worst)
-    return {
-        "ids": [text(value) for value in target.ids.iloc[chosen]],
-        "true": numbers(target.values.truth[chosen]),
-        "predicted": numbers(target.values.predicted[chosen]),
-    }
-
-
-def _worst_rows(target: _Target) -> dict[str, Any]:
-    others = _other_columns(target)
-    lines = []
-    for position in target.worst:
-        id_text = _cell_text(target.ids.iloc[position])
-        fold = int(target.rows["fold"].iloc[position])
-        error = number(target.errors[position], digits=4)
-        cells = [_cell_text(target.rows[name].iloc[position]) for name in others]
-        lines.append([id_text, fold, *_true_and_predicted(target.values, position), error, *cells])
-    error_title = "error"
-    if target.values.classes:
-        error_title = "1 - p(true)"
-    columns = [target.cfg.id_col, "fold", "true", "predicted", error_title, *others]
-    return {"rows": len(target.rows), "columns": columns, "worst": lines}
-
-
-def _other_columns(target: _Target) -> list[str]:
-    """A few more of the table's columns: those that hold text, or all if there are few."""
-    shown_anyway = (target.cfg.id_col, "fold", *as_list(target.cfg.target_cols))
-    others = [name for name in target.rows if name not in shown_anyway]
-    if len(others) <= _OTHER_COLUMNS:
-        return others
-    return [name for name in others if not is_numeric_dtype(target.rows[name])][:_OTHER_COLUMNS]
-
-
-def _true_and_predicted(values: TargetValues, position: int) -> list[Any]:
-    truth = values.truth[position]
-    predicted = values.predicted[position]
-    if values.classes:
-        return [text(values.classes[truth]), text(values.classes[predicted.argmax()])]
-    return numbers([truth, predicted])
-
-
-def _cell_text(cell: Any) -> str:
-    if pd.isna(cell):
-        return ""
-    return text(cell)
+def _errors(judged: Judged, target: str, views: int, notes: list[str]) -> Errors | None:
+    """So many `views` share the page. None if no row has a truth."""
+    if target not in judged.rows:
+        raise UsageError(f"The table has no column {target}.")
+    kind = target_kind(judged.cfg, judged.rows[target])
+    examples = min(_EXAMPLES_IN_A_VIEW, _EXAMPLES_IN_A_RANKING // views)
+    if kind == "masks":
+        return mask_errors(judged, target, examples, notes)
+    if judged.rows[target].isna().all():
+        return None
+    if kind == "tags":
+        return tag_errors(judged, target, examples)
+    if kind == "lists" or target in judged.oof.array_columns:
+        return list_errors(judged, target)
+    return scalar_errors(judged, target, min(_DOTS_IN_A_CHART, _DOTS_IN_A_RANKING // views))
 
 
 def _correlation(errors_by_id: dict[str, dict[str, pd.Series]]) -> dict[str, Any] | None:

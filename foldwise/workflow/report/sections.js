@@ -96,6 +96,13 @@ function drawScatter(element, view) {
   ], { xaxis: axis("true"), yaxis: axis("predicted") });
 }
 
+function chartOf(view) {
+  if (view.classes) return ["Confusion matrix", drawConfusion];
+  if (view.types) return ["Entities by type", drawTypes];
+  if (view.histogram) return [`Each row's ${view.histogram.title}`, drawHistogram];
+  return ["Predicted against true", drawScatter];
+}
+
 function showErrors() {
   const views = content.rankings.flatMap((ranking) => ranking.errors);
   if (!views.length) return;
@@ -106,11 +113,14 @@ function showErrors() {
   const [left, right] = [add(grid, "div"), add(grid, "div")];
   const title = add(left, "h3");
   const element = chart(left, 430);
+  const examples = add(parent, "div", { className: "examples" });
   function show(name) {
     const view = views[names.indexOf(name)];
-    const sample = !view.classes && view.ids.length < view.rows ? `the worst and a sample of ` : "";
-    title.textContent = `${view.classes ? "Confusion matrix" : "Predicted against true"}, for ${sample}${format(view.rows)} rows`;
-    (view.classes ? drawConfusion : drawScatter)(element, view);
+    const [subject, drawChart] = chartOf(view);
+    const sample = view.ids && view.ids.length < view.rows ? `the worst and a sample of ` : "";
+    title.textContent = `${subject}, for ${sample}${format(view.rows)} rows`;
+    drawChart(element, view);
+    showExamples(examples, view);
     right.replaceChildren(make("h3", {}, "The worst rows"));
     table(right, view.columns.map((heading, index) => field(heading, index)), view.worst);
   }

@@ -19,11 +19,11 @@ def numbers(values: Iterable[Any], digits: int = 5) -> list[float | None]:
     return [number(value, digits) for value in values]
 
 
-def text(value: Any) -> str:
+def text(value: Any, longest: int = _LONGEST_TEXT) -> str:
     """A setting, an id or a cell, spelled in full: JavaScript would round a long number."""
     if isinstance(value, list | dict):
         value = json.dumps(value, ensure_ascii=False, default=str)
     words = str(value)
-    if len(words) > _LONGEST_TEXT:
-        return words[:_LONGEST_TEXT] + "…"
+    if len(words) > longest:
+        return words[:longest] + "…"
     return words
