@@ -328,6 +328,19 @@ def test_tags_are_written_like_the_tables_own_and_the_least_sure_word_decides(fo
     assert len(added(pseudo_label(teacher, "pl")[0])) == 2
 
 
+def test_lists_of_numbers_are_labels_and_have_errors(folder):
+    folder.write("metrics/own.py", "def calc_metric(cfg, predictions, df, pre):\n    return 1.0")
+    table = keys(4).assign(y=[[1.0, 2.0], [0.5], [3.0, 3.0], [0.0]], fold=[0, 0, 1, 1])
+    table.to_parquet("train.parquet")
+    test = keys(2, first=10)
+    test.to_csv("test.csv", index=False)
+    oof = table.assign(y=as_cells([np.ones(len(cell)) for cell in table.y]))
+    predicted = test.assign(y=as_cells([np.array([0.25, 4]), np.zeros(3)]))
+    teacher = stage("lists", oof, lambda _: predicted, metric="own", metric_mode="min", train_df="train.parquet")
+    assert list(map(list, added(pseudo_label(teacher, "pl")[0]).y)) == [[0.25, 4], [0, 0, 0]]
+    assert [line[2] for line in views()[0]["worst"]] == [2, 1, 0.5, 0.5]
+
+
 def test_hard_labels_are_voted_on_and_spelled_as_in_the_table(folder, capsys):
     table = keys(4).assign(y=["03", "07", "03", "05"], fold=[0, 0, 1, 1])
     table.to_csv("train.csv", index=False)
@@ -373,7 +386,8 @@ def test_the_audit_takes_no_masks_or_lists_for_classes(folder, kind):
     table.assign(y=cells[kind]).to_parquet("train.parquet")
     keys(4, first=10).to_csv("test.csv", index=False)
     keys(4, first=10).assign(y="").to_csv("sample.csv", index=False)
-    assert audit_tables(config(train_df="train.parquet", test_df="test.csv", sample_submission="sample.csv")) == []
+    tables = {"train_df": "train.parquet", "test_df": "test.csv", "sample_submission": "sample.csv"}
+    assert audit_tables(config(metric="own", **tables)) == []
 
 
 def test_the_audit_goes_by_all_key_columns(folder):

@@ -147,6 +147,11 @@ def test_text_that_nothing_needs_passes_and_quantised_probabilities_do_not(proje
     assert "The arrays in levels hold whole numbers" in told and "with 1 warning" in told
 
 
+def test_the_second_runs_one_step_is_enough_for_any_weights_and_schedule(project):
+    flags = ["--final_weights", "best", "--ema_decay", 0.9, "--warmup", 1, "--schedule", "cosine"]
+    assert "scored and submitted their average" in check(project, "cfg_toy", *flags).stdout
+
+
 def test_what_only_a_second_seed_shows_fails_the_check(project):
     told = check_postprocess(project, "top=fw.array_column(cfg, [np.ones(1 + cfg.seed)] * len(preds))", status=2)
     assert "error: cv would make no submission. The arrays in top cannot be combined" in told

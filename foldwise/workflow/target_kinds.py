@@ -28,6 +28,8 @@ def target_kind(cfg: Config, column: pd.Series) -> Kind | None:
         return "masks"
     if metric and metric.wants == "entities":
         return "tags"
+    if metric and infer_dtype(column) == "string":
+        return None
     kind = kind_of_cells(column)
     if kind == "lists" and listed_classes(cfg, str(column.name)):
         return "tags"

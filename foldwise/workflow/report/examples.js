@@ -30,7 +30,7 @@ function caption(example, facts) {
 
 // A mask's picture is clear where it has nothing, and lies over the input.
 function panel(title, input, layer) {
-  const pictures = [input, layer].filter(Boolean).map((src) => make("img", { src, alt: title, className: input && src === layer ? "layer" : "" }));
+  const pictures = [input, layer].filter(Boolean).map((src) => make("img", { src, alt: title }));
   return make("div", { className: "panel" }, make("div", {}, pictures), title);
 }
 
@@ -40,12 +40,14 @@ function showMasks(parent, { masks, colours, histogram }) {
   const ofClasses = classes.map((number) => [several ? `class ${number}` : "mask", colours.classes[(number - 1) % colours.classes.length]]);
   const ofErrors = Object.entries(colours.outcomes).filter(([outcome]) => several || outcome !== "wrong class");
   add(parent, "h3", {}, "The worst masks");
+  add(parent, "p", { className: "hint" }, "The counts are of pixels, in the whole mask. Click one to enlarge it.");
   parent.append(legend([...ofClasses, ...ofErrors]));
   add(parent, "div", { className: "grid" }, masks.map((mask) => {
     const wrong = Object.entries(mask.pixels).filter(([outcome, pixels]) => pixels && outcome !== "right");
     const facts = [`${histogram.title} ${mask.score}`, ...wrong.map(([outcome, pixels]) => `${format(pixels)} ${outcome}`), mask.slice];
     const panels = ["true", "predicted", "errors"].map((title) => panel(title, mask.input, mask[title]));
-    return make("figure", {}, caption(mask, facts), make("div", { className: "panels" }, mask.input && panel("input", mask.input), panels));
+    const onclick = (event) => event.currentTarget.classList.toggle("large");
+    return make("figure", { className: "masks", onclick }, caption(mask, facts), make("div", { className: "panels" }, mask.input && panel("input", mask.input), panels));
   }));
 }
 

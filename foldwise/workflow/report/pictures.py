@@ -12,9 +12,9 @@ from PIL import Image, ImageColor, ImageOps
 from foldwise.core.errors import import_extra
 
 _LONGEST_SIDE = 320
-_CLASS_COLOURS = ("#ffd43b", "#22b8cf", "#f06595", "#94d82d", "#b197fc", "#ff922b", "#63e6be", "#e9ecef")
+_CLASS_COLOURS = ("#ffd43b", "#38d9a9", "#faa2c1", "#ff922b", "#a9e34b", "#99e9f2", "#a9805b", "#d0bfff")
 # Where a picture is shrunk, the later one wins.
-_OUTCOMES = {"right": "#c8ced6", "missed": "#339af0", "spurious": "#fa5252", "wrong class": "#fcc419"}
+_OUTCOMES = {"right": "#c8ced6", "missed": "#339af0", "spurious": "#fa5252", "wrong class": "#cc5de8"}
 _CLASSES_NAMED = 16
 
 
