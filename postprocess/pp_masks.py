@@ -10,7 +10,7 @@ import foldwise as fw
 
 def post_process_pipeline(cfg: fw.Config, val_data: dict[str, Any], val_df: pd.DataFrame) -> pd.DataFrame:
     """Nothing is thresholded here, so that folds and models are averaged as probabilities."""
-    predictions = val_df[fw.as_list(cfg.id_col)].copy()
+    predictions = fw.to_predictions(cfg, val_df, {})  # the ids
     for place, target in enumerate(fw.as_list(cfg.target_cols)):
         if has_classes(cfg):
             arrays = (channels.half() for channels in val_data["preds"])
