@@ -75,7 +75,7 @@ def test_classes_keep_their_spelling_through_cv(project, names):
     out = project / "output/cfg_x"
     assert submitted(out / "submission.csv") == submitted(out / "fold0/submission_seed0.csv") == truth
     assert set(pd.read_csv(out / "oof.csv")) == {"u", "s", "fold", *(f"y_{name}" for name in names)}
-    assert json.loads((out / "cv.json").read_text())["oof_score"] == 1
+    assert json.loads((out / "cv.json").read_text())["score"] == 1
 
 
 @pytest.mark.slow
@@ -145,6 +145,12 @@ VERSIONS = ["4.1", "4.10", "4.2"] * 4
 )
 def test_labels_keep_pandas_types_unless_a_class_would_be_lost(config, labels, keys, expected):
     assert read_config_table(config(labels, **keys), "train.csv").y.unique().tolist() == expected
+
+
+def test_classes_with_a_decimal_comma_stay_apart(config, tmp_path):
+    cfg = config([], metric="accuracy")
+    (tmp_path / "train.csv").write_text("id;y\n1;4,1\n2;4,10\n3;4\n4;4,0\n")
+    assert read_config_table(cfg, "train.csv").y.tolist() == ["4.1", "4.10", "4", "4"]
 
 
 def test_every_table_is_typed_as_the_training_table_also_for_plugins(config, tmp_path):

@@ -107,6 +107,10 @@ def test_every_layout_gives_the_same_ranks_and_labels(write, form):
     assert net_of(cfg, dataset)(batch_of(cfg, dataset, range(4)))["loss"].isfinite()
 
 
+def test_the_last_key_column_names_the_cell():
+    assert spelled(dataset_of(tiny(id_col=["fold", "barcode"]))) == RANKED
+
+
 def test_layers_raw_and_scaled_values():
     write_new(
         "cells.h5ad", COUNTS - 2, layers={"counts": COUNTS}, raw={"X": COUNTS[:, :2], "var": {"var_names": ["x", "y"]}}

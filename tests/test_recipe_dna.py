@@ -109,6 +109,18 @@ def test_fasta_gives_centred_sequences_regions_and_targets(name):
     assert letters(pickle.loads(pickle.dumps(dataset))[2]) == "ACCGGT"  # as a spawned worker gets it, after use
 
 
+def test_a_table_may_be_keyed_by_its_place():
+    Path("notes.csv").write_text("chr,start,activity\nc2,5,3\nc1,9,2\nc1,5,1\n")
+    table = "chr,start,sequence\nc1,5,AC\nc1,9,GT\nc2,5,AA\n"
+    cfg = prepared("peaks.csv", table, annotations="notes.csv", id_col=["chr", "start"])
+    rows = dataset_of(cfg).df
+    assert rows["activity"].tolist() == [1, 2, 3]
+    cfg.target_cols = ["activity"]
+    postprocess = fw.import_plugin(cfg, "post_process_pipeline")
+    predictions = postprocess.post_process_pipeline(cfg, {"preds": torch.ones(3)}, rows)
+    assert list(predictions) == ["chr", "start", "activity", "observed_activity"]
+
+
 def test_annotations_are_joined_by_id():
     Path("notes.csv").write_text("id,chrom,activity\n7,chrX,2\n007,chr1,1\n9,chr1,3\n")
     cfg = prepared("peaks.fa", ">007\nAC\n>7\nGT\n", annotations="notes.csv")

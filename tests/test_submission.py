@@ -95,6 +95,14 @@ def test_arrays_are_never_written_as_they_print(submit, sample, to_submission):
         submit(sample, IDS | {"y": as_cells(np.zeros((2, 4, 4)))}, to_submission)
 
 
+def test_masks_under_dice_are_submitted_as_run_length_text_down_the_columns(submit):
+    masks = IDS | {"y": as_cells(np.array([[[0.9, 0.4, 0], [0, 0.9, 0]], np.zeros((2, 3))], np.float16))}
+    assert submit("id,rle|a,1 1|b,", masks, metric="dice") == "id,rle|a,|b,1 1 4 1|"
+    assert submit("id,y|a,-1|b,-1", masks, metric="iou", threshold=0.3) == "id,y|a,-1|b,1 1 3 2|"
+    with pytest.raises(UsageError, match="to_submission"):
+        submit("id,y|a,a.png|b,b.png", masks, metric="dice")
+
+
 def test_to_submission_may_change_its_arrays(submit):
     def to_submission(cfg, rows):
         for array in rows.y:

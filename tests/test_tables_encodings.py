@@ -87,6 +87,6 @@ def test_training_needs_the_encoding_and_another_name_for_it_trains_nothing_agai
     command = ["-C", "cfg_toy", "--train_df", "train.csv"]
     assert ADVICE in project.train(*command, status=2).text
     project.train(*command, "--table_encoding", "cp1250")
-    (predictions,) = (project / "output").rglob("predictions_val*")
+    (predictions,) = (project / "output").rglob("predictions_val*.csv")
     assert pd.read_csv(predictions)["id"].tolist() == rows["id"][::2].tolist()
     assert "finished already" in project.train(*command, "--table_encoding", "latin2").text

@@ -27,6 +27,7 @@ Spellings = dict[str, list[str]]  # by a value's text, the classes that have it:
 
 _SAVED = "label_spellings.json"
 _ZERO_DECIMALS = re.compile(r"([-+]?\d+)\.0*")
+_DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(\d+)$")
 _ROWS_A_CLASS = 4  # with fewer, words are free text unless the config says otherwise
 
 
@@ -124,23 +125,21 @@ def _keep_classes_apart(cfg: Config, table: Table) -> None:
         else:  # it may have only one of the two classes
             is_text = is_text or _in_training(cfg, target).is_text
         if is_text:
-            texts = cells.to_pandas().str.strip().where(column.notna())
-            table.df[target] = _one_spelling_of_whole_numbers(texts)
+            texts = cells.to_pandas().str.strip().str.replace(_DECIMAL_COMMA, r"\1.\2", regex=True)
+            table.df[target] = _one_spelling_of_whole_numbers(texts.where(column.notna()))
 
 
 def _spellings(column: pd.Series, cells: pa.ChunkedArray) -> Spellings:
-    """Empty where all is spelled as Python would, or in ways that only a reader of tables knows, as 0,5 is."""
+    """Empty for plainly written integers."""
     distinct = pc.unique(cells)
     if plain_integers(distinct) is not None:
         return {}
     values = column.iloc[pc.index_in(distinct, cells).to_numpy()]
     by_value: dict[str, dict[str, str]] = {}
     for value, cell in zip(values, distinct.to_pylist(), strict=True):
-        if pd.isna(value):
-            continue
-        if isinstance(typed_label(cell), str):
-            return {}
-        by_value.setdefault(label_text(value), {}).setdefault(_without_zero_decimals(cell.strip()), cell.strip())
+        spelled = _DECIMAL_COMMA.sub(r"\1.\2", cell.strip())
+        if pd.notna(value) and not isinstance(typed_label(spelled), str):  # as 1 200 and inf are
+            by_value.setdefault(label_text(value), {}).setdefault(_without_zero_decimals(spelled), spelled)
     return {value: list(names.values()) for value, names in by_value.items()}
 
 
