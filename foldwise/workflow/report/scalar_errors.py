@@ -20,7 +20,7 @@ def scalar_errors(judged: Judged, target: str, dots: int) -> Errors:
     judged = judged.take(judged.rows[target].notna().to_numpy())
     if target in judged.oof.uncombinable_columns and target not in judged.oof.classes:
         _require_classes(judged, target)
-    values = TargetValues.of(judged.oof, judged.rows, target)
+    values = TargetValues.of(judged.oof, judged.rows, target, judged.cfg)
     truth, predicted = values.truth, values.predicted
     columns: dict[str, Any]
     if values.classes:
