@@ -209,7 +209,7 @@ def test_the_quick_judge_with_classes_out_of_order_or_never_predicted(metric, cl
     predictions = pd.DataFrame(
         sigmoid(noise(1, (ROWS, 3))).round(1) + 0.1, columns=[f"y_{name}" for name in classes[:3]]
     )
-    cfg = Config(metric=metric, target_cols="y")
+    cfg = Config(metric=metric, target_cols="y", classes=classes)
     assert StockJudge.matching(
         cfg, Predictions.from_frame(predictions, cfg), rows, stock_metric(cfg, predictions, rows)["score"]
     )
