@@ -79,7 +79,10 @@ def holds_classes(cfg: Config, target: str, column: pd.Series) -> bool:
         return said
     if is_float_dtype(column):
         metric = find_metric(cfg.metric)
-        if is_continuous(column) or column.dropna().between(0, 1).all() or (metric and metric.graded):
+        may_be_soft = column.dropna().between(0, 1).all()
+        if metric and metric.wants == "probabilities":
+            return not may_be_soft
+        if may_be_soft or is_continuous(column) or (metric and metric.graded):
             return False
     return column.nunique() * _ROWS_A_CLASS <= column.count()
 
@@ -107,8 +110,7 @@ def save_spellings(cfg: Config) -> None:
 
 def _keep_classes_apart(cfg: Config, table: Table) -> None:
     for target, cells in table.label_cells.items():
-        said = said_to_be_classes(cfg, target)
-        if said is False:
+        if said_to_be_classes(cfg, target) is False:
             continue
         column = table.df[target]
         if infer_dtype(column) == "string":
@@ -117,7 +119,7 @@ def _keep_classes_apart(cfg: Config, table: Table) -> None:
             continue
 
         spellings = {}
-        if said or not is_continuous(column):
+        if not is_continuous(column) or holds_classes(cfg, target, column):
             spellings = _spellings(column, cells)
         is_text = _stays_text(cfg, target, spellings, column)
         if _is_training_table(cfg, table.path):
