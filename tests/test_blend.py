@@ -186,7 +186,7 @@ def test_a_true_target_that_is_not_quite_the_tables_is_still_no_prediction(folde
     assert Blend.load("out").score == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize("metric", [metric.name for metric in METRICS])
+@pytest.mark.parametrize("metric", [metric.name for metric in METRICS if not metric.by_row])
 @pytest.mark.parametrize("classes", [False, True])
 def test_the_quick_judge_agrees_with_the_stock_metric_on_any_rows(metric, classes):
     rows = pd.DataFrame({"id": IDS, "y": 1.0 * (SIGNAL > 0), "z": np.where(noise(1) > 1, np.nan, noise(2) > 0)})

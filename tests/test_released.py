@@ -72,7 +72,7 @@ def test_a_finished_experiment_is_not_trained_again_and_sums_up_as_before(stored
     summary = stored / "output" / config / "cv.json"
     old, new = json.loads(before.pop(summary)), json.loads(after.pop(summary))
     changed = [file.name for file in after.keys() | before.keys() if after.get(file) != before.get(file)]
-    assert changed == ["run_seed1.json"] * 3  # migrated
+    assert sorted(changed) == ["oof.columns.json", "predictions_test.columns.json", *["run_seed1.json"] * 3]
     for key in old.keys() - {"format"}:
         assert new[key] == (old[key] if key in ("runs", "missing_runs") else pytest.approx(old[key])), key
 
