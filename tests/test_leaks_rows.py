@@ -314,6 +314,7 @@ def visits(seed=0):
 def test_several_columns_are_one_key():
     table = visits()
     train, val = table[table.fold != 0], table[table.fold == 0]
+    assert len(set(Rows.of(config(id_col=KEY), table).ids)) == 300
     assert leak_in_split(config(id_col=KEY), train, val) is None
     assert inherited(train, val, id_col=KEY) is None
     assert inherited(visits(seed=1), val, id_col=KEY) is None
