@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from foldwise import load_config
 from foldwise.cli import main
 from foldwise.core.errors import UsageError
 from foldwise.workflow.blend import blend, fitting
@@ -208,3 +209,69 @@ def test_several_key_columns_join_the_members(folder):
     assert made.score == pytest.approx(0, abs=1e-9)
     submission = pd.read_csv("blend/submission.csv", dtype={"shopper": str})
     pd.testing.assert_frame_equal(submission, keys.assign(y=y)[::-1].reset_index(drop=True))
+
+
+def outside(name, **columns):
+    pd.DataFrame({"id": IDS, **columns}).to_csv(f"{name}_oof.csv", index=False)
+    pd.DataFrame({"id": ["t" + name for name in IDS], **columns}).to_csv(f"{name}_test.csv", index=False)
+    return [f"{name}_oof.csv", f"{name}_test.csv"]
+
+
+def config_with_tables(**values):
+    tables = {"train_df": "train.csv", "test_df": "test.csv", "sample_submission": "sample.csv"}
+    return load_config(["-C", "cfg_toy"], overrides=tables | values)
+
+
+@pytest.mark.parametrize("classes", [["01", "02", "10"], ["FALSE", "TRUE"], ["4.1", "4.10", "4.2"]])
+def test_a_vote_is_not_split_between_the_spellings_of_a_class(folder, classes):
+    y = np.resize(classes, ROWS)
+    competition(y)
+    votes = [np.where(np.arange(ROWS) % 4 == own, np.roll(y, 1), y) for own in range(3)]
+    member("a", votes[0], metric="accuracy")
+    made = blend(["output/a"], "blend", "mean", outside=[outside("b", y=votes[1]), outside("c", y=votes[2])])
+    assert made.score == 1
+    assert submitted() == y.tolist()
+
+
+def test_outside_files_alone_vote_under_any_name(folder):
+    y = np.resize([3, 5, 7], ROWS)
+    competition(y)
+    files = [outside(f"m{own}", pred=np.where(np.arange(ROWS) % 4 == own, np.roll(y, 1), y)) for own in range(3)]
+    assert blend([], "blend", "mean", outside=files, cfg=config_with_tables(metric="accuracy")).score == 1
+
+
+def test_the_order_of_an_outside_files_columns_does_not_pick_the_positive_class(folder):
+    is_defect = np.arange(ROWS) % 2
+    competition(np.array(["ok", "defect"])[is_defect])
+    folder.append("configs/cfg_toy.py", "cfg.classes = ['ok', 'defect']")
+    files = outside("a", y_defect=0.25 + is_defect / 2, y_ok=0.75 - is_defect / 2)
+    blend([], "blend", outside=[files], cfg=config_with_tables(metric="roc_auc"))
+    assert submitted()[:2] == ["0.25", "0.75"]
+
+    competition(is_defect)
+    member("b", 0.3 + 0.1 * is_defect, metric="roc_auc")
+    files = outside("a", y_1=0.25 + is_defect / 2, y_0=0.75 - is_defect / 2)
+    assert blend(["output/b"], "blend", "mean", outside=[files]).score == 1
+
+
+def test_labels_and_fractions_are_averaged_and_cut_in_either_order(folder):
+    y = np.arange(ROWS) // 15
+    competition(y)
+    errors = np.random.default_rng(0).normal(0, 0.6, (2, ROWS))
+    member("a", (y + errors[0]).round().clip(0, 3), metric="qwk")
+    member("b", y + errors[1], metric="qwk")
+    scores = [
+        blend([f"output/{name}" for name in order], order, "mean", thresholds=True).score for order in ("ab", "ba")
+    ]
+    assert scores[0] == pytest.approx(scores[1])
+    assert submitted("ab") == submitted("ba")
+
+
+def test_text_that_to_submission_needs_and_members_differ_in_is_named(folder):
+    folder.append("postprocess/pp_stock.py", "def to_submission(cfg, p): return p[['id']].assign(y=p['code'])")
+    competition(np.linspace(0, 1, ROWS))
+    for name in "ab":
+        oof = pd.DataFrame({"id": IDS, "y": 0.5, "code": f"{ord(name)} 3", "fold": FOLDS})
+        stage(name, oof, oof.drop(columns="fold").assign(id="t" + oof["id"]))
+    with pytest.raises(UsageError, match="The text in code can be neither"):
+        blend(["output/a", "output/b"], "blend", "mean")

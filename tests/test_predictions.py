@@ -182,3 +182,27 @@ def test_several_keys_are_never_confused_by_their_separator():
 def test_outputs_with_several_dimensions_become_an_array_column(targets, values, shapes):
     frame = to_predictions(Config(id_col="id", target_cols=targets), pd.DataFrame({"id": [1, 2]}), values)
     assert {name: list(map(np.shape, frame[name])) for name in frame if name != "id"} == shapes
+
+
+def test_each_of_a_rows_several_labels_is_a_class():
+    frame = pd.DataFrame({"id": [1], "y_a": 0.9, "y_b": 0.9, "y_c": 0.9, "y_entropy": 0.5})
+    assert Predictions.from_frame(frame, CFG, true_labels=lambda _: {"a", "a b", "b c"}).classes == {"y": [*"abc"]}
+
+
+def test_whole_amounts_are_averaged_under_an_own_metric_and_a_class_beside_them_is_voted_on():
+    amounts = set(map(str, range(0, 1000, 7)))
+    frames = [pd.DataFrame({"id": [1], "y": y, "kind": kind}) for y, kind in ((900, 3), (904, 7), (941, 7))]
+    parts = [Predictions.from_frame(frame, CFG, true_labels=lambda _: amounts) for frame in frames]
+    assert Predictions.average(parts).frame.to_dict("list") == {"id": [1], "y": [915], "kind": [7]}
+
+
+def test_a_row_that_a_merge_left_empty_has_no_array(tmp_path):
+    masks = pd.DataFrame({"id": [1], "y": [np.ones((64, 64))]})
+    Predictions.from_frame(pd.DataFrame({"id": [1, 2]}).merge(masks, how="left"), CFG).save(tmp_path / "oof.csv")
+    mask, nothing = Predictions.load(tmp_path / "oof.csv", CFG).frame["y"]
+    assert (mask.shape, nothing) == ((64, 64), None)
+
+
+def test_columns_may_have_any_names():
+    frame = pd.DataFrame({"id": [1], ("v", "max"): 3, pd.Timestamp(0): 4})
+    assert Predictions.from_frame(frame, CFG).to_frame().equals(frame)

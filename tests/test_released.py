@@ -14,6 +14,7 @@ import torch
 from scipy import stats
 
 from foldwise.store.runs import runs_in
+from foldwise.workflow.experiments import Experiment
 from harness import ROOT, Project, Run, largest_difference
 from reference import read_trace
 from staged import snapshot
@@ -185,3 +186,15 @@ def test_the_released_scripts_train_to_the_weights_that_the_release_did(stored):
     stored.train("-C", "cfg_ema", "--name", "anew")
     expected = torch.load(stored / "expected/checkpoint_last_seed1.pth", weights_only=True)
     assert largest_difference(stored.run("anew").weights(), expected["model"]) < 1e-5
+
+
+def test_a_stored_run_keeps_the_positive_class_and_the_mean_that_it_was_scored_with(stored):
+    """The fixture has neither, so its runs get such predictions, as files of format 1."""
+    for fold, amount in enumerate((900, 904, 941)):
+        table = pd.DataFrame({"id": ["n0"], "kind_spam": 0.9, "kind_ham": 0.1, "amount": amount})
+        table.to_csv(stored.run("cfg_kinds", f"fold{fold}").file("predictions_test", ".csv"), index=False)
+    experiment = Experiment.load(stored / "output/cfg_kinds")
+    experiment.options.metric = "own"
+    average = experiment.test_from_runs()
+    assert average.classes == {"kind": ["ham", "spam"]}
+    assert average.frame["amount"].tolist() == [915]

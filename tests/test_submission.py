@@ -20,7 +20,7 @@ def submit(tmp_path, monkeypatch):
         monkeypatch.setattr(submission, "own_to_submission", lambda cfg: to_submission)
         if sample:
             (tmp_path / "sample.csv").write_text(sample.replace("|", "\n"))
-        cfg = Config(**{"id_col": "id", "target_cols": ["y"]} | options)
+        cfg = Config(**{"id_col": "id", "target_cols": ["y"], "project_dir": tmp_path} | options)
         made = submission.make_submission(cfg, pd.DataFrame(columns), sample and "sample.csv")
         return made.to_csv(index=False, lineterminator="|")
 

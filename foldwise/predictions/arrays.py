@@ -1,5 +1,6 @@
 """Columns that hold a numpy array in each row: masks, volumes, or a document's token probabilities."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -31,12 +32,12 @@ def as_numpy(values: Any) -> np.ndarray:
 
 
 def holds_arrays(column: pd.Series) -> bool:
-    """Whether each cell is an array or a tensor, of numbers or of text. A row may have None instead."""
+    """Whether each cell is an array or a tensor, of numbers or of text. A row may have None or NaN instead."""
     if column.dtype != object:
         return False
     found = False
     for cell in column.to_numpy():
-        if cell is None:
+        if _is_missing(cell) or (isinstance(cell, list) and not cell):
             continue
         if not getattr(cell, "ndim", 0) or isinstance(cell, pd.Series | pd.DataFrame) or cell.dtype == object:
             return False
@@ -47,9 +48,15 @@ def holds_arrays(column: pd.Series) -> bool:
 def tensors_as_arrays(column: pd.Series) -> np.ndarray:
     cells = column.to_numpy(copy=True)
     for row, cell in enumerate(cells):
-        if cell is not None:
+        if _is_missing(cell):
+            cells[row] = None
+        else:
             cells[row] = as_numpy(cell)
     return cells
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell is None or cell is pd.NA or (isinstance(cell, float) and math.isnan(cell))
 
 
 def own_copy(column: pd.Series) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Text that is no class, such as a run-length code, serves a single run. These tell when several runs need it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -40,7 +41,7 @@ def missing_text_explained(average: Predictions, cfg: Config) -> Iterator[None]:
     try:
         yield
     except (UsageError, KeyError, AttributeError) as error:
-        named = [name for name in average.left_out if str(name) in str(error)]
+        named = [name for name in average.left_out if re.search(rf"\b{re.escape(str(name))}\b", str(error))]
         if not named:
             raise
         raise UsageError(f"The runs cannot be combined. {cannot_combine(named)}") from None

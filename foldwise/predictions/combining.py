@@ -43,14 +43,21 @@ def vote(parts: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
 
 def vote_on_column(columns: Sequence[pd.Series], weights: Sequence[float], order: Sequence[str]) -> pd.Series:
     """A tie goes to the first class in `order`. Classes that it lacks come after, from the lowest."""
-    if len({is_numeric_dtype(column) for column in columns}) > 1:  # only one table's classes all look like numbers
-        columns = [column.map(label_text) for column in columns]
+    words = [column for column in columns if not is_numeric_dtype(column)]
+    if 0 < len(words) < len(columns):  # where one table's classes all look like numbers, its 1 is another's 01
+        spelled = [label_text(label) for label in pd.concat(words).unique()]
+        columns = [_spelled_as(column, spelled) for column in columns]
     codes, labels = pd.factorize(pd.concat(columns, ignore_index=True), use_na_sentinel=False)
     texts = as_classes(labels, order)
     place_of = {name: place for place, name in enumerate(dict.fromkeys([*order, *in_natural_order(texts)]))}
     ranked = sorted(range(len(texts)), key=lambda code: place_of[texts[code]])
     ranks = np.argsort(ranked)[codes].reshape(len(columns), -1)
     return pd.Series(labels.take(np.array(ranked)[vote(list(ranks), weights)]))
+
+
+def _spelled_as(column: pd.Series, classes: list[str]) -> pd.Series:
+    labels = column.unique()
+    return column.map(dict(zip(labels, as_classes(labels, classes), strict=True)))
 
 
 def combine_arrays(columns: Sequence[pd.Series], weights: Sequence[float], ids: pd.Series) -> np.ndarray:

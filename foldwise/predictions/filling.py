@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_float_dtype, is_numeric_dtype
 
 from foldwise.config.options import Config, as_list
+from foldwise.config.plugins import metric_file
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import INDEX
 from foldwise.predictions.classes import class_column, label_text, positive_class, typed_label
@@ -99,7 +100,8 @@ class Filler:
         """Run-length text of the masks as they were scored, where nothing else can be meant."""
         examples = self.sample.examples(name).str.strip()
         is_scored_as_mask = self._metric and self._metric.name in ("dice", "iou") and column in self._targets
-        if self.as_they_are or not is_scored_as_mask or not examples.str.fullmatch(_RUN_LENGTH).all():
+        is_own_metric = metric_file(self.cfg).name != "metrics.py"  # which may cut its masks anywhere
+        if self.as_they_are or is_own_metric or not is_scored_as_mask or not examples.str.fullmatch(_RUN_LENGTH).all():
             raise arrays_error([column], self.as_they_are)
         threshold = getattr(self.cfg, "threshold", None)
         if threshold is None:

@@ -252,7 +252,7 @@ METRICS = (
     Metric("pearson", pearson, "max", "numbers"),
     Metric("spearman", spearman, "max", "numbers", order_only=True),
     Metric("dice", _not_on_scalars, "max", "masks", by_row=partial(mask_overlap, dice)),
-    Metric("iou", _not_on_scalars, "max", "masks", aliases=("jaccard",), by_row=partial(mask_overlap, iou)),
+    Metric("iou", _not_on_scalars, "max", "masks", by_row=partial(mask_overlap, iou)),
     Metric("entity_f1", _not_on_scalars, "max", "entities", by_row=entity_f1),
 )
 

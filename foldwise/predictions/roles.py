@@ -5,21 +5,24 @@ disk, and in the `attrs` of the DataFrame that plug-ins get.
 """
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_float_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_bool_dtype, is_float_dtype, is_numeric_dtype
 
 from foldwise.config.options import Config, as_list
+from foldwise.core.console import warn
 from foldwise.core.errors import UsageError
 from foldwise.predictions.classes import (
     as_classes,
     class_column,
     class_numbers,
     in_natural_order,
+    label_text,
     listed_classes,
     named_positive,
     positive_last,
@@ -30,6 +33,8 @@ TrueLabels = Callable[[str], Collection[str]]  # of a target, as the tables spel
 
 _ATTRIBUTE = "foldwise"
 _ROWS_SUMMED = 1000
+_FEW_LABELS = 20  # a target with more, whose predictions are not all among them, is an amount
+_BETWEEN_LABELS = re.compile(r"[\s,;|]+")
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ def find_roles(
     hard_labels = {}
     for name in frame.columns.drop_duplicates(keep=False):
         if name not in not_labels and _holds_labels(frame[name], cfg, recorded, true_labels):
-            hard_labels[name] = recorded.hard_labels.get(name) or listed_classes(cfg, name)
+            hard_labels[str(name)] = recorded.hard_labels.get(name) or _order_of_labels(frame[name], cfg)
     return Roles(classes, hard_labels)
 
 
@@ -124,7 +129,9 @@ def _classes_among(
         return recorded
     labels = {*recorded, *listed_classes(cfg, target)}
     if true_labels:
-        labels.update(as_classes(true_labels(target), named))
+        cells = true_labels(target)
+        words = {word for cell in cells for word in _BETWEEN_LABELS.split(cell)}  # a row may have several
+        labels.update(as_classes({*cells, *words}, named))
     classes = [name for name in named if name in labels]
     if not classes:
         return recorded or named
@@ -150,18 +157,79 @@ def _holds_labels(column: pd.Series, cfg: Config, recorded: Roles, true_labels: 
     is_scored_as_labels = bool(metric and metric.wants == "labels" and column.name in targets)
     if is_float_dtype(column):
         return is_scored_as_labels and bool((column % 1 == 0).all())
-    if is_numeric_dtype(column):  # whole numbers, or true and false
-        return not metric or metric.wants not in ("numbers", "probabilities")
+    if is_numeric_dtype(column):
+        return is_scored_as_labels or _are_whole_labels(column, cfg, true_labels)
     if infer_dtype(column) not in ("string", "categorical"):
         return False
     if is_scored_as_labels or column.name in recorded.hard_labels:
         return True
+    return any(_are_among(column, _known_labels(cfg, target, true_labels)) for target in targets)
 
-    cells = set(map(str, column.unique()))
-    for target in targets:
-        labels = set(listed_classes(cfg, target))
-        if true_labels:
-            labels.update(true_labels(target))
-        if labels and cells <= set(as_classes(labels, list(cells))):
-            return True
-    return False
+
+def _are_whole_labels(column: pd.Series, cfg: Config, true_labels: TrueLabels | None) -> bool:
+    """Of whole numbers, or true and false. They are, but for a target that is plainly an amount or a probability."""
+    target = str(column.name)
+    if target not in as_list(cfg.target_cols):
+        return True
+    metric = find_metric(cfg.metric)
+    if metric and metric.wants in ("numbers", "probabilities"):
+        return False
+    labels = _known_labels(cfg, target, true_labels)
+    if is_bool_dtype(column) or not labels or class_numbers(list(labels)) is None:
+        return True
+    return _are_among(column, labels) or len(labels) <= _FEW_LABELS
+
+
+def _known_labels(cfg: Config, target: str, true_labels: TrueLabels | None) -> set[str]:
+    labels = set(listed_classes(cfg, target))
+    if true_labels:
+        labels.update(true_labels(target))
+    return labels
+
+
+def _are_among(column: pd.Series, labels: Collection[str]) -> bool:
+    cells = {label_text(cell) for cell in column.dropna().unique()}
+    return bool(labels) and cells <= set(as_classes(labels, list(cells)))
+
+
+def _order_of_labels(column: pd.Series, cfg: Config) -> list[str]:
+    """That of `classes`, also in a column of another name than the target's."""
+    for target in (str(column.name), *as_list(cfg.target_cols)[:1]):
+        listed = listed_classes(cfg, target)
+        if listed and (target == column.name or _are_among(column, listed)):
+            return listed
+    return []
+
+
+def in_sorted_order(roles: Roles, cfg: Config, listed_first: bool) -> Roles:
+    """For a table whose columns' order tells nothing. Two classes come as `classes` lists them, or else sorted."""
+    classes = dict(roles.classes)
+    for target, names in roles.classes.items():
+        listed = as_classes(listed_classes(cfg, target), names)
+        if len(names) == 2 and listed_first and sorted(listed) == sorted(names):
+            classes[target] = positive_last(cfg, listed)
+        elif len(names) == 2:
+            classes[target] = positive_last(cfg, in_natural_order(names))
+    return Roles(classes, roles.hard_labels)
+
+
+def as_in_format_1(roles: Roles, cfg: Config) -> Roles:
+    """What 0.1.0 scored stays as it was: the later of two sorted classes is positive, and amounts are averaged."""
+    metric = find_metric(cfg.metric)
+    hard_labels = {}
+    if metric and metric.wants == "labels":
+        hard_labels = {name: order for name, order in roles.hard_labels.items() if name in as_list(cfg.target_cols)}
+    return in_sorted_order(Roles(roles.classes, hard_labels), cfg, listed_first=False)
+
+
+def warn_of_format_1_order(roles: Roles, cfg: Config, where: object) -> None:
+    """Nothing tells whether 0.1.0's choice was the one that was meant."""
+    metric = find_metric(cfg.metric)
+    if metric and metric.wants == "labels":
+        return
+    for target, listed in in_sorted_order(roles, cfg, listed_first=True).classes.items():
+        if listed != roles.classes[target]:
+            warn(
+                f"{where} was made by 0.1.0, and submits the probability of {listed[0]}, though classes has "
+                f"{listed[1]} second. Set positive_class to the one that you mean."
+            )

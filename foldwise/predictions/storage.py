@@ -15,6 +15,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from foldwise.config.options import as_list
+from foldwise.core.console import warn
 from foldwise.core.errors import UsageError
 from foldwise.core.files import atomic, digest, read_json, write_json
 from foldwise.core.mapped import ALIGNMENT, map_file
@@ -43,6 +44,9 @@ def write_predictions(frame: pd.DataFrame, id_col: Key, roles: Roles, array_colu
     record: dict[str, Any] = {"columns": list(map(str, frame.columns)), "roles": roles.to_json()}
     others = scalars.drop(columns=as_list(id_col)).select_dtypes(exclude="number")
     record["texts"] = [str(name) for name, column in others.items() if _is_text(column)]
+    for name, column in others.items():
+        if column.dtype == object and any(isinstance(cell, np.ndarray) for cell in column):
+            warn(f"{name} is stored as text, and in part. Give each row an array of numbers or of text, or None.")
     if array_columns:
         with atomic(arrays_file(file)) as partial, partial.open("wb") as stream:
             record["arrays"] = {str(name): _write_arrays(frame[name], stream) for name in array_columns}

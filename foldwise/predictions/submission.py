@@ -13,7 +13,7 @@ from foldwise.config.plugins import import_plugin, submission_writer
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import INDEX
-from foldwise.predictions.classes import label_text
+from foldwise.predictions.classes import label_text, named_positive
 from foldwise.predictions.filling import Filler, arrays_error
 from foldwise.predictions.keys import has_key, ids_of, key_name, positions_of
 from foldwise.predictions.metrics import find_metric
@@ -70,22 +70,33 @@ def submission_of_average(cfg: Config, predictions: Predictions) -> pd.DataFrame
 def _table_to_submit(cfg: Config, output: Any, to_submission: Any) -> pd.DataFrame:
     maker = "post_process_pipeline"
     if isinstance(output, pd.DataFrame):
-        output = _as_scored(cfg, Predictions.from_frame(output, cfg).to_frame())
+        predictions = Predictions.from_frame(output, cfg)
+        _require_positive_class(cfg, predictions)
+        output = predictions.to_frame()
     if to_submission:
         output = to_submission(cfg, output)
         maker = "to_submission"
     if not isinstance(output, pd.DataFrame):
         raise UsageError(f"For a submission, {maker} must return a DataFrame, not a {type(output).__name__}.")
-    return output.reset_index(drop=True)
+    return _as_scored(cfg, output.reset_index(drop=True))
+
+
+def _require_positive_class(cfg: Config, predictions: Predictions) -> None:
+    """A run checks it before training. `predict` and `blend` may be given another."""
+    pairs = [classes for classes in predictions.classes.values() if len(classes) == 2]
+    if cfg.positive_class is not None and pairs and not any(named_positive(cfg, pair) for pair in pairs):
+        raise UsageError(f"positive_class is {cfg.positive_class!r}, and must be {pairs[0][0]!r} or {pairs[0][1]!r}.")
 
 
 def _as_scored(cfg: Config, frame: pd.DataFrame) -> pd.DataFrame:
-    """rmsle scores a negative prediction as 0."""
+    """rmsle scores a negative prediction as 0. `to_submission` may have given the targets other names."""
     metric = find_metric(cfg.metric)
-    if metric and metric.name == "rmsle":
-        for target in as_list(cfg.target_cols):
-            if is_numeric_dtype(frame.get(target)):
-                frame[target] = frame[target].mask(np.isfinite(frame[target]) & (frame[target] < 0), 0)
+    if not metric or metric.name != "rmsle":
+        return frame
+    targets = [name for name in as_list(cfg.target_cols) if name in frame]
+    for name in targets or frame.select_dtypes("floating").columns.difference(as_list(cfg.id_col)):
+        if is_numeric_dtype(frame[name]):
+            frame[name] = frame[name].mask(np.isfinite(frame[name]) & (frame[name] < 0), 0)
     return frame
 
 

@@ -29,6 +29,7 @@ def migrated_manifest(content: dict[str, Any], where: str | Path) -> dict[str, A
             shaping[key] = value
     return content | {
         "identity_format": 1,
+        "roles": None,
         "identity": digest([content.get("fingerprint"), shaping]),
         "placed": content.get("started"),
         "stamp": digest([content.get("id"), content.get("predicted_with")]),

@@ -78,7 +78,7 @@ class Manifest:
     trained: TrainingSummary | None = None  # set once the final weights are on disk
     log: dict[str, Any] | None = None  # where the log stood then
     metric_failed: bool = False
-    roles: dict[str, Any] | None = None  # the `Roles` of its predictions' columns
+    roles: dict[str, Any] | None = field(default_factory=dict)  # its predictions' `Roles`; None for those of format 1
 
     @classmethod
     def from_json(cls, content: dict[str, Any], where: str | Path) -> "Manifest":

@@ -18,7 +18,7 @@ from foldwise.core.tables import check_encoding
 from foldwise.predictions.direction import metric_mode
 from foldwise.predictions.keys import key_name, positions_of
 from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.roles import Roles
+from foldwise.predictions.roles import Roles, as_in_format_1, warn_of_format_1_order
 from foldwise.predictions.submission import own_to_submission
 from foldwise.predictions.table import Predictions
 from foldwise.predictions.truth import Truth
@@ -273,7 +273,10 @@ class Experiment:
         by_fold = {}
         for fold, runs in self.by_fold.items():
             by_fold[fold] = [by_run[run].named(run.name) for run in runs]
-        return Predictions.average_folds(by_fold).named(str(self.path))
+        average = Predictions.average_folds(by_fold).named(str(self.path))
+        if self.runs[0].manifest.roles is None:
+            warn_of_format_1_order(average.roles, self.options, self.path)
+        return average
 
     def fold_predictions(self, fold: int | None, stage: str, seed: int | None = None) -> Predictions:
         """The mean over a fold's seeds, or one seed's."""
@@ -295,7 +298,9 @@ class Experiment:
     def read_predictions(self, file: Path, run: StoredRun) -> Predictions:
         """A file that this run's postprocess made, with just the columns that are averaged."""
         predictions = Predictions.load(file, self.options).without_folds()
-        if run.manifest.roles and not run.folder.own_file(file):  # it was made without the true labels at hand
+        if run.manifest.roles is None:
+            predictions = predictions.with_roles(as_in_format_1(predictions.roles, self.options))
+        elif run.manifest.roles and not run.folder.own_file(file):  # it was made without the true labels at hand
             predictions = predictions.with_roles(Roles(**run.manifest.roles))
         if not predictions.ids.is_unique:
             raise UsageError(

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
+from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from foldwise.config.options import Config
 from foldwise.predictions.classes import listed_classes
@@ -23,6 +23,8 @@ _TAG = re.compile(r"O|[BIESLU](-.+)?")
 
 def target_kind(cfg: Config, column: pd.Series) -> Kind | None:
     """A stock metric says so. Under a metric of the user's own, the cells do."""
+    if is_numeric_dtype(column) and column.notna().any():  # a metric of the user's own may be called dice
+        return None
     metric = find_metric(cfg.metric)
     if metric and metric.wants == "masks":
         return "masks"

@@ -11,6 +11,7 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import write_table
+from foldwise.predictions.combinable import missing_text_explained
 from foldwise.predictions.direction import metric_mode
 from foldwise.predictions.judge import AnyJudge, Judge, StockJudge
 from foldwise.predictions.metrics import find_metric
@@ -152,7 +153,8 @@ def _fit(
     scores_submission = tuner is not None and tuner.needs_submission(judge)
     if scores_submission:
         judge = through_submission(judge)
-    scores = [finite_or_none(judge.score())]
+    with missing_text_explained(judge.predictions, cfg):
+        scores = [finite_or_none(judge.score())]
     if scores[0] is None:
         raise UsageError(f"The metric gives no score for {judge.predictions.name}, so there is nothing to blend on.")
 
@@ -198,7 +200,7 @@ def _fit(
         saved_config=SavedConfig(cfg.config_file.stem, without_secrets(cfg.config_overrides)),
         tables=tables,
         other_columns=stack.other_columns,
-        roles=stack.roles.to_json(),
+        roles=stack.roles,
         tuned=fit.settings,
         scores_submission=scores_submission,
     )
@@ -210,7 +212,7 @@ def _refuse_thresholds_on(other_columns: list[str], cfg: Config) -> None:
     for name in other_columns:
         if name in as_list(cfg.target_cols):
             raise UsageError(
-                f"--thresholds needs a number or a probability in each row, and {name} holds labels or arrays. "
+                f"--thresholds needs a number or a probability in each row, and {name} holds hard labels or arrays. "
                 "A mask's threshold is searched with --tune threshold=0.2:0.8."
             )
 
@@ -251,7 +253,7 @@ def _read_tests(record: Blend, members: list[Member], cfg: Config) -> dict[str, 
         if member.name not in record.used and not is_outside_file:
             continue
         origins = record.members[member.name].columns
-        test = member.read_test(origins, cfg)
+        test = member.read_test(origins, record.roles, cfg)
         if first is None:
             test.require_unique_ids()
             first = test
@@ -277,7 +279,8 @@ def _write(
         decided = predictions[TEST]
         if record.thresholds:
             decided = record.combine(tests, cfg)
-        submission = submission_of_average(cfg, decided)
+        with missing_text_explained(decided, cfg):
+            submission = submission_of_average(cfg, decided)
 
     out = record.path
     out.mkdir(parents=True, exist_ok=True)

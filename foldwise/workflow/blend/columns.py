@@ -13,9 +13,10 @@ from pandas.api.types import is_numeric_dtype
 from foldwise.config.options import Config, as_list
 from foldwise.core.console import say
 from foldwise.core.errors import UsageError, first_few
-from foldwise.core.tables import read_table
 from foldwise.predictions.classes import label_text, positive_class
 from foldwise.predictions.keys import has_key, key_name
+from foldwise.predictions.labels import read_labelled
+from foldwise.predictions.roles import Roles, as_in_format_1, in_sorted_order
 from foldwise.predictions.table import Predictions
 
 _CELLS_LOOKED_AT = 100  # to tell whether a column holds numbers
@@ -82,7 +83,9 @@ def _as_numbers(cells: pd.Series) -> pd.Series:
 
 def read_outside(path: Path, cfg: Config) -> Predictions:
     """Another model's file, whose key columns may be spelled in another letter case."""
-    read = partial(read_table, path, label_cols=as_list(cfg.target_cols), encoding=cfg.table_encoding)
+    read = partial(
+        read_labelled, cfg, path, text_cols=(), label_cols=as_list(cfg.target_cols), encoding=cfg.table_encoding
+    )
     frame = read(cfg.id_col)
     names = {}
     for name in as_list(cfg.id_col):
@@ -92,11 +95,20 @@ def read_outside(path: Path, cfg: Config) -> Predictions:
         names[own] = name
     if not has_key(frame, cfg.id_col):
         frame = read(list(names)).rename(columns=names)
-    return Predictions.from_frame(frame, cfg, str(path))
+    return _outside_predictions(frame, cfg, str(path))
 
 
-def read_outside_test(path: Path, origins: Origins, cfg: Config) -> Predictions:
-    """An outside member's test file, with the column names of its OOF file: it is often a submission, with others."""
+def _outside_predictions(frame: pd.DataFrame, cfg: Config, name: str) -> Predictions:
+    """The order of another model's columns does not tell the positive class."""
+    found = Predictions.from_frame(frame, cfg, name)
+    return found.with_roles(in_sorted_order(found.roles, cfg, listed_first=True))
+
+
+def read_outside_test(path: Path, origins: Origins, roles: Roles | None, cfg: Config) -> Predictions:
+    """An outside member's test file, with the column names of its OOF file: it is often a submission, with others.
+
+    `roles` are the blend's, and None for one of format 1.
+    """
     test = read_outside(path, cfg)
     needed = {column: origin.column for column, origin in origins.items() if not origin.one_minus}
     if all(in_the_oof in test.frame for in_the_oof in needed.values()):
@@ -104,10 +116,11 @@ def read_outside_test(path: Path, origins: Origins, cfg: Config) -> Predictions:
     if all(column in test.frame for column in needed):
         renamed = {in_the_oof: test.frame[column].to_numpy() for column, in_the_oof in needed.items()}
     else:
-        found = match_columns(test, Predictions.without_rows(list(origins), cfg), cfg)
+        blend = Predictions.without_rows(list(origins), cfg)
+        found = match_columns(test, blend.with_roles(roles or as_in_format_1(blend.roles, cfg)), cfg)
         values = member_values(test, {column: found[column] for column in needed})
         renamed = dict(zip(needed.values(), values.T, strict=True))
-    return Predictions.from_frame(test.frame[test.key_columns].assign(**renamed), cfg, test.name)
+    return _outside_predictions(test.frame[test.key_columns].assign(**renamed), cfg, test.name)
 
 
 def without_true_targets(oof: Predictions, rows: pd.DataFrame, cfg: Config) -> Predictions:
@@ -128,7 +141,7 @@ def without_true_targets(oof: Predictions, rows: pd.DataFrame, cfg: Config) -> P
                 true_columns.add(target)
     if not true_columns:
         return oof
-    return Predictions.from_frame(oof.frame.drop(columns=list(true_columns)), cfg, oof.name)
+    return _outside_predictions(oof.frame.drop(columns=list(true_columns)), cfg, oof.name)
 
 
 def _equals_truth(column: pd.Series, target: pd.Series, roughly: bool) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
+from foldwise.predictions.roles import Roles
 from foldwise.predictions.table import Predictions
 from foldwise.workflow.blend.columns import (
     Origins,
@@ -32,7 +33,7 @@ class ExperimentMember:
             raise UsageError(f"{self.experiment.path} has id_col {id_col}, and not {cfg.id_col}.")
         return self.experiment.read_oof()
 
-    def read_test(self, origins: Origins, cfg: Config) -> Predictions:
+    def read_test(self, origins: Origins, roles: Roles | None, cfg: Config) -> Predictions:
         return self.experiment.test_from_runs()
 
 
@@ -49,9 +50,9 @@ class OutsideMember:
     def read_oof(self, cfg: Config) -> Predictions:
         return read_outside(self.oof, cfg)
 
-    def read_test(self, origins: Origins, cfg: Config) -> Predictions:
+    def read_test(self, origins: Origins, roles: Roles | None, cfg: Config) -> Predictions:
         assert self.test
-        return read_outside_test(self.test, origins, cfg)
+        return read_outside_test(self.test, origins, roles, cfg)
 
 
 Member = ExperimentMember | OutsideMember

@@ -21,7 +21,7 @@ def labels_and_arrays(member: Predictions, origins: Origins) -> Predictions:
     return Predictions(frame, member.id_col, name=member.name)
 
 
-def voted_columns(parts: Sequence[Predictions], first: Roles) -> dict[str, list[str]]:
+def voted_columns(parts: Sequence[Predictions], hard_labels: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """The first member's hard labels, but for those where another member has fractions: numbers are averaged."""
     voted = {}
     for name in parts[0].value_columns:
@@ -31,8 +31,8 @@ def voted_columns(parts: Sequence[Predictions], first: Roles) -> dict[str, list[
         with_fractions = [part.name for part in parts if _has_fractions(part.frame[name])]
         if with_fractions and not all(is_numeric_dtype(part.frame[name]) for part in parts):
             raise UsageError(f"{name} holds classes, but in {first_few(with_fractions)} it holds fractions.")
-        if name in first.hard_labels and not with_fractions:
-            voted[name] = first.hard_labels[name]
+        if name in hard_labels and not with_fractions:
+            voted[name] = hard_labels[name]
     return voted
 
 

@@ -14,7 +14,7 @@ from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import write_json
 from foldwise.predictions.keys import Key
 from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.roles import Roles
+from foldwise.predictions.roles import Roles, as_in_format_1
 from foldwise.predictions.submission import make_submission
 from foldwise.predictions.table import Predictions
 from foldwise.store.migrations import FORMAT, read_stored
@@ -93,7 +93,7 @@ class Blend:
     leak: str | None = None  # what allow_leak let through in the members that are used
     tables: list[list[str]] | None = None  # the path and checksum of each file with the true targets; not in format 1
     other_columns: list[str] = field(default_factory=list)  # of hard labels and arrays
-    roles: dict[str, Any] | None = None  # the `Roles` of all columns; format 1 tells them by their names
+    roles: Roles | None = None  # format 1 tells them by their names
     tuned: dict[str, Any] = field(default_factory=dict)  # the keys that were searched, with their best values
     scores_submission: bool = False  # the metric got what to_submission makes, since only that reads a tuned key
     table_encoding: str | None = None  # in place of the saved options; not in the file
@@ -108,11 +108,15 @@ class Blend:
         content |= {"path": Path(path), "saved_config": saved_config, "table_encoding": table_encoding}
         values = fields_of(cls, content, file)
         values["members"] = {name: MemberRecord.from_json(member, file) for name, member in values["members"].items()}
+        if values.get("roles") is not None:
+            values["roles"] = Roles(**fields_of(Roles, values["roles"], file))
         return cls(**values)
 
     def save(self) -> None:
         content = {"format": FORMAT, **vars(self), "config": asdict(self.saved_config)}
         content["members"] = {name: member.to_json() for name, member in self.members.items()}
+        if self.roles:
+            content["roles"] = self.roles.to_json()
         del content["path"], content["saved_config"], content["table_encoding"]
         write_json(self.path / BLEND, content)
 
@@ -155,19 +159,20 @@ class Blend:
     def apply(self, predictions: Mapping[str, pd.DataFrame], thresholds: bool = True) -> pd.DataFrame:
         """Blend each used member's predictions, joined by id: ranks if any, then weights, then thresholds if any."""
         members = {name: Predictions(frame, self.id_col, name=name) for name, frame in predictions.items()}
-        return Roles(**self.roles or {}).attach_to(self._blended_frame(members, thresholds))
+        return self._blended(members, thresholds).to_frame()
 
     def combine(self, members: Mapping[str, Predictions], cfg: Config, thresholds: bool = True) -> Predictions:
         """`apply` for `Predictions`. `cfg` names the targets."""
-        blended = Predictions.from_frame(self._blended_frame(members, thresholds), cfg, str(self.path))
+        blended = self._blended(members, thresholds)
         if self.roles is None:
-            return blended
-        return blended.with_roles(Roles(**self.roles))
+            return blended.with_roles(as_in_format_1(Predictions.from_frame(blended.frame, cfg).roles, cfg))
+        return blended
 
     def submission(self, predictions: Mapping[str, pd.DataFrame], sample_path: str | None) -> pd.DataFrame:
         cfg = self.config()
         cfg.test_df = None  # the predictions may be of any table
-        return make_submission(cfg, self.apply(predictions), sample_path)
+        members = {name: Predictions(frame, self.id_col, name=name) for name, frame in predictions.items()}
+        return make_submission(cfg, self.combine(members, cfg).to_frame(), sample_path)
 
     def _comes_from(self, experiments: Mapping[str, Experiment]) -> bool:
         """Whether their saved predictions give the blend's. Raises a UsageError if some of either are missing."""
@@ -188,12 +193,12 @@ class Blend:
         if member.is_outside and file == OOF:
             return read_outside(self.path / str(member.oof), cfg)
         if member.is_outside:
-            return read_outside_test(self.path / str(member.test), member.columns, cfg)
+            return read_outside_test(self.path / str(member.test), member.columns, self.roles, cfg)
         if file == OOF:
             return experiments[name].oof_from_runs()
         return experiments[name].test_from_runs()
 
-    def _blended_frame(self, members: Mapping[str, Predictions], thresholds: bool) -> pd.DataFrame:
+    def _blended(self, members: Mapping[str, Predictions], thresholds: bool) -> Predictions:
         missing = [name for name in self.used if name not in members]
         if missing:
             raise UsageError(f"The blend needs predictions of {first_few(missing)}.")
@@ -202,6 +207,7 @@ class Blend:
 
         aligned = {name: members[name].align(first.ids, first.name) for name in self.used}
         weights = [self.weights[name] for name in self.used]
+        roles = self.roles or Roles()
 
         def values_of(name: str) -> np.ndarray:
             return member_values(aligned[name], self.origins(name, self.columns), self.ranks)
@@ -213,14 +219,17 @@ class Blend:
         parts = [first.frame[first.key_columns], numbers]
         if self.other_columns:
             others = [labels_and_arrays(aligned[name], self.origins(name, self.other_columns)) for name in self.used]
-            parts.append(mix(others, weights, Roles(**self.roles or {}).hard_labels))
+            parts.append(mix(others, weights, roles.hard_labels))
+        texts = []
         if self.used[0] not in self.outside:
             taken = {*first.numeric_columns, *first.array_columns, *self.other_columns}
             texts = [name for name in first.value_columns if name not in taken]
-            for member in aligned.values():
-                texts = agreed_text(first, member, texts)
-            parts.append(first.frame[texts])
-        return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+        agreed = texts
+        for member in aligned.values():
+            agreed = agreed_text(first, member, agreed)
+        frame = pd.concat([part.reset_index(drop=True) for part in [*parts, first.frame[agreed]]], axis=1)
+        left_out = (*first.left_out, *(name for name in texts if name not in agreed))
+        return Predictions(frame, self.id_col, roles, str(self.path), left_out)
 
     def _decided(self, values: np.ndarray) -> pd.DataFrame:
         rules = {target: rule_from_json(rule) for target, rule in self.thresholds.items()}

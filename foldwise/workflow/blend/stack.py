@@ -1,5 +1,7 @@
 """All members' OOF predictions side by side, and their blend for any weights."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
@@ -39,6 +41,7 @@ class Stack:
         oof, self.rows = _beside_the_table(members[0], oof, truth)
         self.first_of_id = ~oof.ids.duplicated().to_numpy()  # the table may have several rows for an id
 
+        self._left_out: tuple[str, ...] = ()
         self._texts: list[str] = []  # other columns, on which the members agree
         if isinstance(members[0], ExperimentMember):
             self.folds = oof.folds
@@ -52,14 +55,14 @@ class Stack:
             raise UsageError(f"{oof.name} has nothing that can be blended. {cannot_combine(oof.value_columns)}")
         self._first = oof
         self.arrays = [name for name in wanted if name in oof.array_columns]
-        self.other_columns = [name for name in wanted if name in self.arrays or name in oof.roles.hard_labels]
+        hard_labels = _hard_labels(oof, wanted, cfg)
+        self.other_columns = [name for name in wanted if name in self.arrays or name in hard_labels]
         if ranks:
             _refuse_ranks(oof, self.other_columns)
             self.other_columns = []
         self.columns = [name for name in wanted if name not in self.other_columns]  # of plain numbers
         self._layout = Predictions.without_rows(self.columns, cfg)
-        if isinstance(members[0], ExperimentMember):
-            self._layout = self._layout.with_roles(Roles(oof.classes))
+        self._layout = self._layout.with_roles(Roles(oof.classes))
 
         self.values = np.empty((len(members), len(self.rows), len(self.columns)))
         self.others: list[Predictions] = []  # each member's hard labels and arrays, if the blend has any
@@ -67,7 +70,8 @@ class Stack:
         self._fill(members, oof)
         self.roles = self._layout.roles
         if self.others:
-            self.roles = Roles(self._layout.classes, voted_columns(self.others, oof.roles))
+            self.roles = Roles(self._layout.classes, voted_columns(self.others, hard_labels))
+            self._move_averaged_labels()
 
     def blend(self, weights: np.ndarray, chosen: np.ndarray | None = None) -> Predictions:
         """With these weights, of the rows that `chosen` marks or of all."""
@@ -79,7 +83,7 @@ class Stack:
         parts = [keys_and_text.reset_index(drop=True), pd.DataFrame(values, columns=self.columns)]
         if self.others:
             parts.append(mix([other.take(rows) for other in self.others], weights.tolist(), self.roles.hard_labels))
-        return Predictions(pd.concat(parts, axis=1), self._cfg.id_col, self.roles, self._first.name)
+        return Predictions(pd.concat(parts, axis=1), self._cfg.id_col, self.roles, self._first.name, self._left_out)
 
     def _fill(self, members: list[Member], oof: Predictions) -> None:
         """One member's numbers are in memory at a time, starting with `oof`, the first one's."""
@@ -114,7 +118,19 @@ class Stack:
         lost_targets = [name for name in self._texts if name not in agreed and name in as_list(self._cfg.target_cols)]
         if lost_targets:
             raise UsageError(f"{first.name} and {oof.name} cannot be blended. {cannot_combine(lost_targets)}")
+        self._left_out += tuple(name for name in self._texts if name not in agreed)
         self._texts = agreed
+
+    def _move_averaged_labels(self) -> None:
+        """Where another member has fractions, the first one's labels are plain numbers too."""
+        kept = [name for name in self.other_columns if name in self.arrays or name in self.roles.hard_labels]
+        moved = [name for name in self.other_columns if name not in kept]
+        if not moved:
+            return
+        self.values = np.concatenate([self.values, [other.numbers(moved) for other in self.others]], axis=2)
+        self.columns += moved
+        self.other_columns = kept
+        self.others = [other.select(kept) for other in self.others if kept]
 
     def _check_probabilities(self, values: np.ndarray, name: str) -> None:
         metric = find_metric(self._cfg.metric)
@@ -125,8 +141,16 @@ class Stack:
             raise UsageError(f"{name} has values outside 0 to 1, and {self._cfg.metric} needs probabilities.")
 
 
+def _hard_labels(first: Predictions, wanted: list[str], cfg: Config) -> Mapping[str, list[str]]:
+    """By the blend's names. An outside file may have its lone column under any."""
+    if len(wanted) == 1 and len(first.value_columns) == 1 and wanted[0] not in first.frame:
+        renamed = first.frame.rename(columns={first.value_columns[0]: wanted[0]})
+        return Predictions.from_frame(renamed, cfg).roles.hard_labels
+    return first.roles.hard_labels
+
+
 def _refuse_ranks(oof: Predictions, other_columns: list[str]) -> None:
-    unranked = [name for name in other_columns if name not in oof.numeric_columns]
+    unranked = [name for name in other_columns if name in oof.frame and name not in oof.numeric_columns]
     if unranked:
         raise UsageError(f"Ranks need a number in each row, which {unranked[0]} has not. Use --method hill or mean.")
 

@@ -132,7 +132,10 @@ def _read_outside_members(blend: Blend | None, files: Mapping[str, PathLike]) ->
     if not blend or not wanted:
         return {}
     cfg = blend.config()
-    return {name: read_outside_test(Path(files[name]), blend.members[name].columns, cfg).named(name) for name in wanted}
+    members = {}
+    for name in wanted:
+        members[name] = read_outside_test(Path(files[name]), blend.members[name].columns, blend.roles, cfg).named(name)
+    return members
 
 
 def _by_key(overrides: Mapping[str, Any] | Sequence[str]) -> dict[str, Any]:
