@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from PIL import ExifTags, Image
 
 import foldwise as fw
 from ds_parts.image_files import read_image
@@ -36,8 +37,17 @@ class CustomDataset(MaskDataset):
             size = for_each_axis(self.cfg, "img_size", 2)
         item = {"input": resize_image(torch.from_numpy(pixels).permute(2, 0, 1), size), "shape": torch.tensor(shape)}
         if self.mode != "test":
+            refuse_rotation(self.folder / self.files[index])
             item["target"] = resize_masks(torch.from_numpy(self.read_masks(index, shape)), size)
         return item
+
+
+def refuse_rotation(path: Path) -> None:
+    """Some tools draw masks on the pixels as they are stored, and others as they are shown."""
+    if path.suffix.lower() in (".jpg", ".jpeg"):
+        with Image.open(path) as image:
+            if image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+                raise fw.UsageError(f"{path} has a rotation in its EXIF data. Save it without, lying as its mask does.")
 
 
 def read_pixels(path: Path, channels: int) -> np.ndarray:

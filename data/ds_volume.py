@@ -36,7 +36,7 @@ class CustomDataset(MaskDataset):
         item = {"input": resize_image(image, size), "shape": torch.tensor(image.shape[1:])}
         item |= {"axes": torch.tensor(axes), "flips": torch.tensor(flips)}  # for the model, which turns its masks back
         if self.mode != "test":
-            masks = torch.from_numpy(self.read_masks(index, voxels.shape[1:]))
+            masks = torch.from_numpy(self.read_masks(index, voxels.shape[1:], affine))
             item["target"] = resize_masks(masks.flip(flips).permute(axes), size)
         return item
 

@@ -25,7 +25,12 @@ def to_submission(cfg: fw.Config, predictions: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for arrays in predictions[fw.as_list(cfg.target_cols)].itertuples(index=False):
         rows.append([fw.rle_encode(mask) for array in arrays for mask in binary_masks(cfg, array)])
-    texts = pd.DataFrame(rows, predictions.index, submission_columns(cfg))
+    sample = None
+    if cfg.sample_submission:
+        sample = fw.read_table(cfg.sample_submission, as_text=True).drop(columns=cfg.id_col, errors="ignore")
+    texts = pd.DataFrame(rows, predictions.index, submission_columns(cfg, sample))
+    if sample is not None and sample.eq("-1").any(axis=None):  # as this competition spells an empty mask
+        texts = texts.replace("", "-1")
     return predictions[fw.as_list(cfg.id_col)].join(texts)
 
 
@@ -41,15 +46,14 @@ def binary_masks(cfg: fw.Config, probabilities: np.ndarray) -> list[np.ndarray]:
     return [mask]
 
 
-def submission_columns(cfg: fw.Config) -> list[str]:
-    """The targets' own names where the sample has them, and else the sample's, in its order."""
+def submission_columns(cfg: fw.Config, sample: pd.DataFrame | None) -> list[str]:
+    """The targets' own names where the sample has them, and for the others the sample's, in its order."""
     names = fw.as_list(cfg.target_cols)
     if has_classes(cfg):
         names = [f"{names[0]}_{label}" for label in range(1, cfg.num_classes + 1)]
-    if not cfg.sample_submission:
+    if sample is None:
         return names
-    sample = fw.read_table(cfg.sample_submission, as_text=True)
-    wanted = [name for name in sample if name not in fw.as_list(cfg.id_col)]
+    wanted = list(sample)
     if set(wanted) <= set(names):
         return names
     if len(wanted) != len(names):
@@ -57,4 +61,5 @@ def submission_columns(cfg: fw.Config) -> list[str]:
             f"Beside id_col, {cfg.sample_submission} has the columns {wanted}, but an id has {len(names)} mask(s). "
             "Change to_submission in pp_masks.py to write this layout."
         )
-    return wanted
+    others = iter(name for name in wanted if name not in names)
+    return [name if name in wanted else next(others) for name in names]

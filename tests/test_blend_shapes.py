@@ -275,3 +275,10 @@ def test_text_that_to_submission_needs_and_members_differ_in_is_named(folder):
         stage(name, oof, oof.drop(columns="fold").assign(id="t" + oof["id"]))
     with pytest.raises(UsageError, match="The text in code can be neither"):
         blend(["output/a", "output/b"], "blend", "mean")
+
+
+def test_an_own_metric_named_iou_keeps_the_columns_that_it_reads(folder):
+    folder.write("metrics.py", "def calc_metric(cfg, predictions, rows, pre): return predictions['length'].mean()")
+    competition(np.arange(ROWS) / 2)
+    stage("a", pd.DataFrame({"id": IDS, "y": 0.5, "length": 4.0, "fold": FOLDS}), metric="iou")
+    assert Experiment.load("output/a").stored_summary.score == 4

@@ -164,3 +164,34 @@ def test_mistakes_are_named(config, keys, told):
     with pytest.raises(fw.UsageError, match=told):
         net_of(cfg, dataset_of(cfg))
         dataset_of(cfg)[0]
+
+
+def test_masks_go_to_the_samples_columns_by_name_first_and_empty_ones_as_it_spells_them(config, tmp_path):
+    (tmp_path / "sample.csv").write_text("id,shadow,clouds\na,-1,-1\n")
+    cfg = config()
+    cfg.target_cols, cfg.sample_submission = ["cloud", "shadow"], tmp_path / "sample.csv"
+    predictions = pd.DataFrame({"id": ["a"], "cloud": [np.ones((2, 2))], "shadow": [np.zeros((2, 2))]})
+    submitted = import_module("pp_masks").to_submission(cfg, predictions)
+    assert submitted.to_dict("records") == [{"id": "a", "clouds": "1 4", "shadow": "-1"}]
+
+
+@pytest.mark.parametrize(
+    ("image", "masks", "classes", "told"),
+    [
+        ("a.png", ["1 2", "5 2"], None, "several rows with different masks"),
+        ("turned.jpg", ["1 2"], None, "rotation in its EXIF data"),
+        ("a.png", ["a.png"], 2, "tells no class"),
+        ("a.png", ["dark.jpg"], 2, "JPEG with no white"),
+    ],
+)
+def test_masks_that_could_be_misread_are_refused(config, tmp_path, image, masks, classes, told):
+    pixels = np.tri(8, dtype="u1")
+    exif = Image.Exif()
+    exif[274] = 3
+    Image.fromarray(pixels * 255).save(tmp_path / "a.png")
+    Image.fromarray(pixels * 255).save(tmp_path / "turned.jpg", exif=exif)
+    Image.fromarray(pixels * 2).save(tmp_path / "dark.jpg")
+    cfg = config()
+    cfg.data_folder, cfg.num_classes, cfg.target_cols = tmp_path, classes, ["mask"]
+    with pytest.raises(fw.UsageError, match=told):
+        dataset_of(cfg, pd.DataFrame({cfg.image_col: image, "mask": masks}), "val")[0]

@@ -108,3 +108,15 @@ def test_mistakes_are_named(config, tmp_path, keys, image, mask, told):
     (tmp_path / "cut.nii.gz").write_bytes((tmp_path / "a.nii.gz").read_bytes()[:-40])
     with pytest.raises(fw.UsageError, match=told):
         item_of(config(**keys), tmp_path / image, tmp_path / mask)
+
+
+def test_a_mask_whose_axes_run_otherwise_is_refused(config, tmp_path):
+    file = nibabel.Nifti1Image(LABELS, TURNED)
+    nibabel.save(file, tmp_path / "a.nii")
+    nibabel.save(file.slicer[::-1], tmp_path / "mirrored.nii")
+    nibabel.save(nibabel.Nifti1Image(LABELS, np.eye(4)), tmp_path / "plain.nii")
+    cfg = config()
+    expected = item_of(cfg, tmp_path / "a.nii", tmp_path / "a.nii")["target"]
+    assert item_of(cfg, tmp_path / "a.nii", tmp_path / "plain.nii")["target"].equal(expected)
+    with pytest.raises(fw.UsageError, match="run PIL, and its volume's AIL"):
+        item_of(cfg, tmp_path / "a.nii", tmp_path / "mirrored.nii")

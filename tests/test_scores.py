@@ -268,3 +268,11 @@ def test_to_submission_makes_the_competitions_columns(project):
     assert run.table("submission")["sign"].tolist() == [
         "+" if y > 0 else "-" for y in run.table("predictions_test")["y"]
     ]
+
+
+def test_the_whole_table_tells_one_hot_targets_from_several_labels(tmp_path):
+    table = pd.DataFrame({"a": [1, 0, 0, 1], "b": [0, 1, 0, 1], "c": [0, 0, 1, 0]})
+    table.to_csv(tmp_path / "train.csv", index=False)
+    cfg = Config(metric="log_loss", target_cols=["a", "b", "c"], train_df=str(tmp_path / "train.csv"))
+    score = stock_metric(cfg, pd.DataFrame(0.5, range(3), table.columns), table[:3])["score"]
+    assert score == pytest.approx(np.log(2))

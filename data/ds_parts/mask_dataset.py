@@ -42,13 +42,23 @@ class MaskDataset(Dataset):
                 raise fw.UsageError(f"The {self.mode} table has no column {column}. Set image_col and target_cols.")
         if not self.targets or (self.by_class and len(self.targets) > 1):
             raise fw.UsageError("target_cols must name one column of masks, or several if num_classes is unset.")
+        if self.mode != "test":
+            self.refuse_several_masks_of_an_image()
         if not set(cfg.flip_axes) <= set(range(len(self.tile_size))):
             raise fw.UsageError(f"flip_axes is {cfg.flip_axes}, but the axes are 0 to {len(self.tile_size) - 1}.")
         for key in ["threshold", "tile_overlap"]:
-            if not 0 <= getattr(cfg, key) < 1:
+            if getattr(cfg, key) is None or not 0 <= getattr(cfg, key) < 1:
                 raise fw.UsageError(f"{key} is {getattr(cfg, key)}, and must be at least 0 and below 1.")
         if cfg.val_aug:
             raise fw.UsageError("val_aug is not used, since masks are scored as they are. See tta.")
+
+    def refuse_several_masks_of_an_image(self) -> None:
+        files = self.df[[self.cfg.image_col, *self.targets]].astype(str).drop_duplicates()[self.cfg.image_col]
+        if not files.is_unique:
+            raise fw.UsageError(
+                f"{files[files.duplicated()].iloc[0]} has several rows with different masks. Give each image one row: "
+                "merge its objects with fw.rle_decode and fw.rle_encode, and give each class a column."
+            )
 
     def __len__(self) -> int:
         return len(self.df)
@@ -67,20 +77,22 @@ class MaskDataset(Dataset):
         """The `input` and the `target` at the network's scale, channels first, and the `shape` before resizing."""
         raise NotImplementedError
 
-    def read_masks(self, index: int, shape: tuple[int, ...]) -> np.ndarray:
+    def read_masks(self, index: int, shape: tuple[int, ...], affine: Any = None) -> np.ndarray:
         """A mask of class numbers for each of the target columns."""
         masks = []
         for target in self.targets:
             try:
-                masks.append(self.read_mask(self.df[target].iloc[index], shape))
+                masks.append(self.read_mask(self.df[target].iloc[index], shape, affine))
             except fw.UsageError as error:
                 raise fw.UsageError(f"The {target} of {self.files[index]} is unusable. {error}") from None
         return np.stack(masks)
 
-    def read_mask(self, cell: Any, shape: tuple[int, ...]) -> np.ndarray:
-        mask = fw.read_mask(self.cfg, cell, shape, self.mode)
+    def read_mask(self, cell: Any, shape: tuple[int, ...], affine: Any) -> np.ndarray:
+        mask = fw.read_mask(self.cfg, cell, shape, self.mode, affine)
         if mask.squeeze().shape != tuple(length for length in shape if length > 1):
             raise fw.UsageError(f"It has the shape {mask.shape}, and the image {shape}.")
+        if self.by_class and mask.dtype == bool and mask.any():
+            raise fw.UsageError("It has one colour or is run-length text, and so tells no class. Save class numbers.")
         if self.cfg.num_classes == 1:
             mask = mask > 0
         if mask.max() > (self.cfg.num_classes or 1):

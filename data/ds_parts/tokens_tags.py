@@ -1,12 +1,14 @@
 """The tags that a model learns, and each word's among them."""
 
 import json
+import re
 
 import pandas as pd
 
 import foldwise as fw
 
 MISSING = -100  # the class index that torch's cross entropy ignores
+MISSPELT = re.compile(r"[BIbi][_:.]|[bi]-|o$")  # each would pass for a type of its own
 
 
 def tag_column(cfg: fw.Config) -> str:
@@ -20,9 +22,17 @@ def find_tags(cfg: fw.Config) -> list[str]:
     """Those of the whole training table, so that all folds agree. Sorted, so that any two models' columns do."""
     if cfg.use_assets:
         return saved_tags(cfg)
-    tags = sorted(set(cfg.classes or training_tags(cfg)))
+    if isinstance(cfg.classes, str):
+        raise fw.UsageError(f'classes must be a list. As a flag: --classes "[{cfg.classes}]"')
+    in_table = training_tags(cfg)
+    tags = sorted(set(cfg.classes or in_table))
     if "O" not in tags or len(tags) < 2:
         raise fw.UsageError(f"The tags must be O and those of entities, such as B-person, but are {tags[:12]}.")
+    if in_table.isdisjoint(set(tags) - {"O"}):
+        raise fw.UsageError(f"classes has none of the table's tags of entities, which are {sorted(in_table)[:12]}.")
+    misspelt = [tag for tag in tags if MISSPELT.match(tag)]
+    if misspelt:
+        raise fw.UsageError(f"The tags {misspelt[:12]} must be spelled as O, B-person and I-person are.")
     if cfg.rank == 0:
         cfg.assets_dir.mkdir(parents=True, exist_ok=True)
         (cfg.assets_dir / "tags.json").write_text(json.dumps(tags))

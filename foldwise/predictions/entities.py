@@ -39,7 +39,7 @@ def split_words(cell: Any) -> list[str]:
 
 
 def _words_of_text(text: str) -> list[str]:
-    if not _LIST.fullmatch(text):
+    if not _LIST.fullmatch(text) or re.fullmatch(r"\[ [\d ]* \]", text):  # the words of "[ 12 ]"
         return text.split()
     with suppress(ValueError):
         return [label_text(word) for word in json.loads(text)]

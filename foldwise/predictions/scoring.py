@@ -16,6 +16,7 @@ from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.predictions.array_metrics import RowScores
 from foldwise.predictions.keys import has_key, ids_of
 from foldwise.predictions.metrics import Metric, require_metric
+from foldwise.predictions.one_hot import table_is_one_hot
 from foldwise.predictions.outputs import to_predictions
 from foldwise.predictions.rankings import ranking_values
 from foldwise.predictions.table import Predictions
@@ -59,7 +60,7 @@ def values_to_score(
         return {target: ranking_values(predictions, rows, target) for target in targets}
     if metric.needs_true_probabilities:
         one_hot = TargetValues.one_hot(predictions, rows, targets)
-        if one_hot:
+        if one_hot and table_is_one_hot(cfg):
             return {targets[0]: one_hot}
     return {target: TargetValues.of(predictions, rows, target, cfg) for target in targets}
 

@@ -66,15 +66,11 @@ class TargetValues:
     @classmethod
     def one_hot(cls, predictions: "Predictions", rows: pd.DataFrame, targets: list[str]) -> "TargetValues | None":
         """Target columns that sum to 1 in every row, as the classes of one target. None for any others."""
-        tables = (rows, predictions.frame)
-        if len(targets) < 2 or not all(is_numeric_dtype(table.get(name)) for table in tables for name in targets):
+        if not are_one_hot(rows, targets) or not all(is_numeric_dtype(predictions.frame.get(name)) for name in targets):
             return None
         truth = rows[targets].to_numpy(float, na_value=np.nan)
         known = ~np.isnan(truth).all(axis=1)
-        truth = truth[known]
-        if not len(truth) or (truth < 0).any() or not np.allclose(truth.sum(axis=1), 1, atol=_SUM_TOLERANCE):
-            return None
-        return cls(truth, predictions.numbers(targets)[known], targets)
+        return cls(truth[known], predictions.numbers(targets)[known], targets)
 
     @classmethod
     def _of_numbers(cls, cfg: Config, truth: pd.Series, predicted: pd.Series) -> "TargetValues":
@@ -134,6 +130,14 @@ class TargetValues:
         if numbers is None:
             raise UsageError(f"This metric needs numbers, but the classes are {first_few(self.classes)}.")
         return numbers[self.truth], self.predicted @ numbers
+
+
+def are_one_hot(rows: pd.DataFrame, targets: list[str]) -> bool:
+    """Whether they sum to 1 in every labelled row."""
+    if len(targets) < 2 or not all(is_numeric_dtype(rows.get(name)) for name in targets):
+        return False
+    truth = rows[targets].dropna(how="all").to_numpy(float, na_value=np.nan)
+    return len(truth) > 0 and not (truth < 0).any() and np.allclose(truth.sum(axis=1), 1, atol=_SUM_TOLERANCE)
 
 
 def columns_to_score(predictions: "Predictions", rows: pd.DataFrame, target: str) -> list[str]:

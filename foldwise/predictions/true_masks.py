@@ -13,12 +13,13 @@ from foldwise.predictions.arrays import as_numpy
 from foldwise.predictions.run_length import is_empty_cell, rle_decode
 
 
-def read_mask(cfg: Config, cell: Any, shape: Sequence[int], mode: str = "val") -> np.ndarray:
+def read_mask(cfg: Config, cell: Any, shape: Sequence[int], mode: str = "val", affine: Any = None) -> np.ndarray:
     """From an array, a nested list, run-length text, or the path of an image, TIFF, .npy or NIfTI file.
 
     It holds 0 for the background and a class's number elsewhere. Only run-length text and an empty cell, which is an
     empty mask, take their shape from `shape`. A path starts from the config's `mask_folder`, else from where the
     table's images do: `test_data_folder` if `mode` is "test", `data_folder`, or the table's own folder.
+    `affine` is that of the volume. A NIfTI mask whose axes run otherwise is refused.
     """
     if is_run_length(cell):
         return rle_decode(cell, shape)
@@ -28,7 +29,7 @@ def read_mask(cfg: Config, cell: Any, shape: Sequence[int], mode: str = "val") -
         return as_labels(_as_array(cell))
     path = _folder(cfg, mode).expanduser() / cell
     try:
-        return as_labels(_read_file(path))
+        return as_labels(_read_file(path, affine))
     except FoldwiseError:
         raise
     except Exception as error:  # each format's library has errors of its own
@@ -51,7 +52,7 @@ def as_labels(mask: np.ndarray) -> np.ndarray:
         if not np.isfinite(mask).all():
             raise UsageError("A true mask holds NaN or infinity.")
         if mask.max() <= 1:
-            return mask > 0.5
+            return (mask > 0.5).astype(np.uint8)
         mask = np.rint(mask).astype(np.int32)
     if mask.min() < 0:
         raise UsageError(f"A mask holds {mask.min()}. Its classes are numbered from 1, and the background is 0.")
@@ -88,12 +89,12 @@ def _folder(cfg: Config, mode: str) -> Path:
     return Path(tables[0]).parent
 
 
-def _read_file(path: Path) -> np.ndarray:
+def _read_file(path: Path, affine: Any) -> np.ndarray:
     name = path.name.lower()
     if name.endswith(".npy"):
         return np.load(path)
     if name.endswith((".nii", ".nii.gz")):
-        return np.asarray(import_extra("nibabel", "volume").load(path).dataobj)
+        return _read_nifti(path, affine)
     if name.endswith((".tif", ".tiff")):
         with import_extra("tifffile", "segment").TiffFile(path) as file:
             pixels, axes = file.series[0].asarray(), file.series[0].axes
@@ -103,13 +104,28 @@ def _read_file(path: Path) -> np.ndarray:
     return _read_picture(path)
 
 
+def _read_nifti(path: Path, affine: Any) -> np.ndarray:
+    """A mask that was saved with no affine, or with the identity, lies on its volume's grid."""
+    nibabel = import_extra("nibabel", "volume")
+    file = nibabel.load(path)
+    has_affine = (file.header["sform_code"] or file.header["qform_code"]) and not np.allclose(file.affine, np.eye(4))
+    if affine is not None and has_affine:
+        own, wanted = ("".join(nibabel.aff2axcodes(each)) for each in (file.affine, affine))
+        if own != wanted:
+            raise UsageError(f"The axes of {path} run {own}, and its volume's {wanted}. Save both the same way.")
+    return np.asarray(file.dataobj)
+
+
 def _read_picture(path: Path) -> np.ndarray:
     """With Pillow, which gives a palette's indices where OpenCV gives its colours."""
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     with Image.open(path) as image:
         if image.format == "JPEG":  # its edges are noisy
-            return np.array(image.convert("L")) > 127
+            grey = np.array(ImageOps.exif_transpose(image).convert("L"))
+            if 0 < grey.max() <= 127:
+                raise UsageError(f"The mask {path} is a JPEG with no white. Save class numbers as PNG.")
+            return grey > 127
         if image.mode == "1":  # Pillow's own True is the byte 255
             return np.array(image.convert("L")) > 0
         pixels = np.array(image)

@@ -325,7 +325,10 @@ class Experiment:
 
     def _has_own_metric(self) -> bool:
         name = self.options.metric
-        return not find_metric(name) or (self.representative.folder.source / "metrics" / f"{name}.py").exists()
+        stock = find_metric(name)
+        if not stock or stock.by_row:  # metrics.py may hold an "iou" of the user's own
+            return True
+        return (self.representative.folder.source / "metrics" / f"{name}.py").exists()
 
     @cached_property
     def _has_own_to_submission(self) -> bool:

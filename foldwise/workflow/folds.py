@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 from foldwise.config.options import as_list
@@ -211,6 +212,8 @@ def _to_balance(df: pd.DataFrame, label_sep: str | None) -> pd.DataFrame:
             columns[f"{name} area"] = _areas(column)
         elif kind == "tags":
             columns[str(name)] = column.map(lambda cell: {span.type for span in entity_spans(split_words(cell))})
+        elif kind == "lists" and infer_dtype(column) != "string":  # such as tags by their numbers
+            columns[str(name)] = column.map(lambda cell: set(split_words(cell)))
         else:
             columns[str(name)] = column
     return pd.DataFrame(columns)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype
 
 from foldwise.config.options import Config
 from foldwise.predictions.classes import listed_classes
@@ -23,11 +23,9 @@ _TAG = re.compile(r"O|[BIESLU](-.+)?")
 
 def target_kind(cfg: Config, column: pd.Series) -> Kind | None:
     """A stock metric says so. Under a metric of the user's own, the cells do."""
-    if is_numeric_dtype(column) and column.notna().any():  # a metric of the user's own may be called dice
-        return None
     metric = find_metric(cfg.metric)
-    if metric and metric.wants == "masks":
-        return "masks"
+    if metric and metric.wants == "masks" and all(map(_may_be_a_mask, filled_cells(column))):
+        return "masks"  # and else it is a metric of the user's own, under the same name
     if metric and metric.wants == "entities":
         return "tags"
     if metric and infer_dtype(column) == "string":
@@ -74,6 +72,10 @@ def filled_cells(column: pd.Series) -> list[Any]:
 
 def is_mask_file(cell: Any) -> bool:
     return isinstance(cell, str) and _MASK_FILE.fullmatch(cell) is not None
+
+
+def _may_be_a_mask(cell: Any) -> bool:
+    return is_list(cell) or is_mask_file(cell) or (isinstance(cell, str) and bool(_RUN_LENGTHS.fullmatch(cell)))
 
 
 def is_list(cell: Any) -> bool:
