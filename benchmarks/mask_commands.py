@@ -17,7 +17,7 @@ import pandas as pd
 import psutil
 
 from foldwise.predictions.arrays import as_cells
-from foldwise.predictions.run_length import rle_encode
+from foldwise.predictions.masks.run_length import rle_encode
 from foldwise.predictions.table import Predictions
 from foldwise.workflow.jobs.project import ProjectSpec
 from foldwise.workflow.summary import write_summary

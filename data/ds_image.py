@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -9,7 +8,7 @@ from torch.utils.data import Dataset
 from torchvision.transforms import v2
 
 import foldwise as fw
-from ds_parts.image_files import read_image
+from ds_parts.image_files import image_folder, read_image
 from ds_parts.targets import read_targets, target_columns
 
 
@@ -58,16 +57,6 @@ class CustomDataset(Dataset):
         if len(pixels) > self.height:
             interpolation = cv2.INTER_AREA  # shrinks without aliasing
         return np.atleast_3d(cv2.resize(pixels, (self.width, self.height), interpolation=interpolation))
-
-
-def image_folder(cfg: fw.Config, mode: str) -> Path:
-    """The folder that the config names, else the one that the table lies in."""
-    if mode == "test" and cfg.test_data_folder:
-        return Path(cfg.test_data_folder)
-    if cfg.data_folder:
-        return Path(cfg.data_folder)
-    table = {"val": cfg.val_df, "test": cfg.test_df}.get(mode) or cfg.train_df
-    return Path(fw.as_list(table)[0]).parent
 
 
 def augmentation(cfg: fw.Config, height: int, width: int) -> v2.Compose:

@@ -37,14 +37,14 @@ _MODULES = {
     "predictions.arrays": ["array_column"],
     "predictions.class_finding": ["target_classes"],
     "predictions.classes": ["class_indices"],
-    "predictions.masks": ["dice", "iou", "to_mask"],
-    "predictions.entities": ["entity_spans", "predicted_tags", "read_tags", "split_words"],
+    "predictions.masks.overlap": ["dice", "iou", "to_mask"],
+    "predictions.metrics.entities": ["entity_spans", "predicted_tags", "read_tags", "split_words"],
     "predictions.outputs": ["to_predictions"],
     "predictions.plugin_tables": ["read_table"],
-    "predictions.run_length": ["rle_decode", "rle_encode"],
+    "predictions.masks.run_length": ["rle_decode", "rle_encode"],
     "predictions.scoring": ["import_metric", "stock_metric"],
     "predictions.splits": ["Tables", "read_tables"],
-    "predictions.true_masks": ["read_mask"],
+    "predictions.masks.reading": ["read_mask"],
     "store.log": ["setup_neptune"],
     "sync.s3": ["upload_s3"],
 }
@@ -88,19 +88,19 @@ if TYPE_CHECKING:  # so that editors can jump to the definitions
     from foldwise.predictions.arrays import array_column as array_column
     from foldwise.predictions.class_finding import target_classes as target_classes
     from foldwise.predictions.classes import class_indices as class_indices
-    from foldwise.predictions.entities import (
+    from foldwise.predictions.masks.overlap import dice as dice, iou as iou, to_mask as to_mask
+    from foldwise.predictions.masks.reading import read_mask as read_mask
+    from foldwise.predictions.masks.run_length import rle_decode as rle_decode, rle_encode as rle_encode
+    from foldwise.predictions.metrics.entities import (
         entity_spans as entity_spans,
         predicted_tags as predicted_tags,
         read_tags as read_tags,
         split_words as split_words,
     )
-    from foldwise.predictions.masks import dice as dice, iou as iou, to_mask as to_mask
     from foldwise.predictions.outputs import to_predictions as to_predictions
     from foldwise.predictions.plugin_tables import read_table as read_table
-    from foldwise.predictions.run_length import rle_decode as rle_decode, rle_encode as rle_encode
     from foldwise.predictions.scoring import import_metric as import_metric, stock_metric as stock_metric
     from foldwise.predictions.splits import Tables as Tables, read_tables as read_tables
-    from foldwise.predictions.true_masks import read_mask as read_mask
     from foldwise.store.log import setup_neptune as setup_neptune
     from foldwise.sync.s3 import upload_s3 as upload_s3
 

@@ -2,10 +2,10 @@ from typing import Any
 
 import numpy as np
 import timm
-import torch
 from torch import Tensor, nn
 
 import foldwise as fw
+from mdl_parts.channels import by_channel
 from mdl_parts.task_net import TaskNet
 
 
@@ -50,11 +50,3 @@ def build_backbone(cfg: fw.Config, height: int, width: int) -> Any:
         arguments.setdefault("img_size", (height, width))
     pretrained = cfg.pretrained and not cfg.use_assets  # a finished run brings its own weights
     return timm.create_model(cfg.backbone, pretrained, num_classes=0, in_chans=cfg.in_chans, **arguments)
-
-
-def by_channel(values: tuple[float, ...], channels: int) -> Tensor:
-    """A backbone's value for each channel, or their mean for images with another number of channels."""
-    tensor = torch.tensor(values)
-    if len(values) != channels:
-        tensor = tensor.mean()
-    return tensor.view(-1, 1, 1)

@@ -1,10 +1,10 @@
 from typing import Any
 
 import timm
-import torch
 from torch import Tensor, nn
 
 import foldwise as fw
+from mdl_parts.channels import by_channel
 from mdl_parts.mask_net import MaskNet
 
 
@@ -44,11 +44,3 @@ def build_unet(cfg: fw.Config, tile_size: list[int], n_outputs: int) -> Any:
         )
     except ValueError as error:  # a plain vision transformer, say, which has one resolution throughout
         raise fw.UsageError(f"No U-Net can be built on {cfg.backbone}: {error}") from None
-
-
-def by_channel(values: tuple[float, ...], channels: int) -> Tensor:
-    """A backbone's value for each channel, or their mean for images with another number of channels."""
-    tensor = torch.tensor(values)
-    if len(values) != channels:
-        tensor = tensor.mean()
-    return tensor.view(-1, 1, 1)

@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.metrics import f1_score, jaccard_score
 
 import foldwise as fw
-from foldwise.predictions.masks import mask_scores
+from foldwise.predictions.masks.overlap import mask_scores
 
 RNG = np.random.default_rng(0)
 MASK = RNG.random((5, 7)) < 0.4

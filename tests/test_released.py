@@ -198,3 +198,11 @@ def test_a_stored_run_keeps_the_positive_class_and_the_mean_that_it_was_scored_w
     average = experiment.test_from_runs()
     assert average.classes == {"kind": ["ham", "spam"]}
     assert average.frame["amount"].tolist() == [915]
+
+
+def test_a_stored_score_of_a_metric_that_was_corrected_is_worked_out_anew(stored):
+    experiment = Experiment.load(stored / "output/cfg_kinds")
+    assert experiment.stored_summary
+    experiment = Experiment.load(stored / "output/cfg_kinds")
+    experiment.options.metric = "qwk"
+    assert experiment.stored_summary is None

@@ -21,6 +21,16 @@ CONVERSIONS = {
 }
 
 
+def image_folder(cfg: fw.Config, mode: str) -> Path:
+    """The folder that the config names, else the one that the table lies in."""
+    if mode == "test" and cfg.test_data_folder:
+        return Path(cfg.test_data_folder)
+    if cfg.data_folder:
+        return Path(cfg.data_folder)
+    table = {"val": cfg.val_df, "test": cfg.test_df}.get(mode) or cfg.train_df
+    return Path(fw.as_list(table)[0]).parent
+
+
 def read_image(path: Path, channels: int) -> np.ndarray:
     """Height x width x channels, as float32 from 0 to 1. Three channels are RGB, and four RGBA."""
     check_size(path)

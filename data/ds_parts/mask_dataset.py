@@ -1,6 +1,5 @@
 """What the datasets of images and of volumes share: random tiles to train on, and whole images to evaluate."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 import foldwise as fw
+from ds_parts.image_files import image_folder
 from ds_parts.mask_tiles import Augmentation, random_tile
 
 Item = dict[str, Tensor]
@@ -124,16 +124,6 @@ def join_tiles(items: list[Item]) -> Item:
 def list_images(items: list[Item]) -> dict[str, list[Tensor]]:
     """Whole images differ in size, and so cannot be stacked."""
     return {key: [item[key] for item in items] for key in items[0]}
-
-
-def image_folder(cfg: fw.Config, mode: str) -> Path:
-    """The folder that the config names, else the one that the table lies in."""
-    if mode == "test" and cfg.test_data_folder:
-        return Path(cfg.test_data_folder)
-    if cfg.data_folder:
-        return Path(cfg.data_folder)
-    table = {"val": cfg.val_df, "test": cfg.test_df}.get(mode) or cfg.train_df
-    return Path(fw.as_list(table)[0]).parent
 
 
 def for_each_axis(cfg: fw.Config, key: str, axes: int) -> list[Any]:

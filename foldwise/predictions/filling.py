@@ -14,11 +14,11 @@ from foldwise.config.plugins import metric_file
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import INDEX
 from foldwise.predictions.classes import class_column, label_text, positive_class, typed_label
-from foldwise.predictions.grades import ANY_WHOLE_NUMBER, nearest_labels
 from foldwise.predictions.labels import respellings
-from foldwise.predictions.masks import THRESHOLD, to_mask
+from foldwise.predictions.masks.overlap import THRESHOLD, to_mask
+from foldwise.predictions.masks.run_length import rle_encode
 from foldwise.predictions.metrics import Metric, find_metric
-from foldwise.predictions.run_length import rle_encode
+from foldwise.predictions.metrics.grades import ANY_WHOLE_NUMBER, nearest_labels
 from foldwise.predictions.sample import Sample
 from foldwise.predictions.table import Predictions
 

@@ -18,9 +18,9 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
 from foldwise.predictions.direction import as_loss, metric_mode
 from foldwise.predictions.metrics import MeanOverRows, Metric, find_metric, squared_errors
+from foldwise.predictions.metrics.target_values import TargetValues
 from foldwise.predictions.scoring import as_scores, import_metric, mean_of_known, values_to_score
 from foldwise.predictions.table import Predictions
-from foldwise.predictions.target_values import TargetValues
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import os
 
 from foldwise.config.options import Config, as_list
+from foldwise.predictions.metrics.target_values import are_one_hot
 from foldwise.predictions.splits import IS_PSEUDO, read_config_table
-from foldwise.predictions.target_values import are_one_hot
 
 _answers: dict[object, bool] = {}  # a metric is called many times
 

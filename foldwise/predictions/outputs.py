@@ -12,7 +12,7 @@ from foldwise.core.errors import UsageError
 from foldwise.predictions.arrays import as_cells, as_numpy
 from foldwise.predictions.classes import class_column, label_text
 from foldwise.predictions.keys import has_key
-from foldwise.predictions.roles import Roles
+from foldwise.predictions.table.roles import Roles
 
 
 def to_predictions(cfg: Config, df: pd.DataFrame, values: Any, classes: Iterable[Any] | None = None) -> pd.DataFrame:

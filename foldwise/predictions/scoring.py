@@ -13,14 +13,14 @@ import pandas as pd
 from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import metric_file, run_file
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.predictions.array_metrics import RowScores
 from foldwise.predictions.keys import has_key, ids_of
 from foldwise.predictions.metrics import Metric, require_metric
+from foldwise.predictions.metrics.by_row import RowScores
+from foldwise.predictions.metrics.rankings import ranking_values
+from foldwise.predictions.metrics.target_values import TargetValues
 from foldwise.predictions.one_hot import table_is_one_hot
 from foldwise.predictions.outputs import to_predictions
-from foldwise.predictions.rankings import ranking_values
 from foldwise.predictions.table import Predictions
-from foldwise.predictions.target_values import TargetValues
 
 
 def stock_metric(cfg: Config, predictions: Any, df: pd.DataFrame) -> dict[str, float] | None:

@@ -15,11 +15,11 @@ from foldwise.config.plugins import submission_writer
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.predictions.classes import label_text
-from foldwise.predictions.grades import range_of
 from foldwise.predictions.keys import has_key, ids_of
 from foldwise.predictions.label_check import check_labels
 from foldwise.predictions.labels import read_labelled
 from foldwise.predictions.metrics import find_metric
+from foldwise.predictions.metrics.grades import range_of
 from foldwise.predictions.sample import Sample
 from foldwise.predictions.sample_check import check_sample
 

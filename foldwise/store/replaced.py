@@ -8,7 +8,7 @@ from pathlib import Path
 
 from foldwise.core.console import notify
 from foldwise.core.errors import UsageError
-from foldwise.predictions.storage import files_of
+from foldwise.predictions.table.storage import files_of
 from foldwise.store.plan import Found, Wanted, make_plan
 from foldwise.store.run_folder import REPLACED, RunFolder
 

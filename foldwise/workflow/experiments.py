@@ -18,14 +18,15 @@ from foldwise.core.tables import check_encoding
 from foldwise.predictions.direction import metric_mode
 from foldwise.predictions.keys import key_name, positions_of
 from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.roles import Roles, as_in_format_1, warn_of_format_1_order
 from foldwise.predictions.submission import own_to_submission
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.roles import Roles, as_in_format_1, warn_of_format_1_order
 from foldwise.predictions.truth import Truth
 from foldwise.store.run_folder import RunFolder
 from foldwise.store.runs import StoredRun, find_experiments, runs_in
 from foldwise.store.summary import Summary, read_summary
 from foldwise.workflow.jobs.project import ProjectSpec
+from foldwise.workflow.metric_versions import scores_otherwise_than_format_1
 from foldwise.workflow.saved_config import set_run_values, with_encoding, with_metric_of
 from foldwise.workflow.table_versions import changed_since, current_version, labels_key
 
@@ -192,7 +193,7 @@ class Experiment:
         if summary is None or not self.is_summed_up:
             return None
         if summary.made_from is None:
-            is_stale = bool(self.changed_table)
+            is_stale = bool(self.changed_table) or scores_otherwise_than_format_1(self.options)
         else:
             tables = current_version(self.options, labels_key(self.options))
             has_other_table = tables is not None and tables != summary.made_from.tables

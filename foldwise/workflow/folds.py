@@ -14,8 +14,8 @@ from foldwise.config.options import as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import column_text, copy_table, is_continuous, load_table, parse_times, writable_format
-from foldwise.predictions.entities import entity_spans, split_words
-from foldwise.predictions.run_length import is_empty_cell
+from foldwise.predictions.masks.run_length import is_empty_cell
+from foldwise.predictions.metrics.entities import entity_spans, split_words
 from foldwise.store.leaks.time_folds import TimeFolds, write_note
 from foldwise.workflow.overwriting import OutputInUse, holds_table, output_path, refuse_replacing
 from foldwise.workflow.target_kinds import filled_cells, is_list, is_mask_file, kind_of_cells

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from foldwise.config.options import Config
+from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import IMPORT_ROOTS, metric_file, module_file, search_path
 from foldwise.core.files import read_json
 from foldwise.predictions.metrics import find_metric
@@ -21,6 +21,16 @@ def metric_name(name: str | None) -> str:
     if stock:
         return stock.name
     return name or "score"
+
+
+def scores_otherwise_than_format_1(cfg: Config) -> bool:
+    """Whether its stock metric has been corrected since, so that a score of 0.1.0 does not compare with today's."""
+    stock = find_metric(cfg.metric)
+    if stock is None:
+        return False
+    if stock.name == "log_loss":
+        return len(as_list(cfg.target_cols)) > 1
+    return stock.graded or stock.wants == "ranking"
 
 
 @functools.lru_cache(maxsize=4096)

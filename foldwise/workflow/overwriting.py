@@ -7,7 +7,7 @@ from pathlib import Path
 
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.tables import load_table
-from foldwise.predictions.storage import files_of
+from foldwise.predictions.table.storage import files_of
 from foldwise.store.run_folder import RunFolder, is_fold_name
 from foldwise.store.runs import runs_in
 from foldwise.store.summary import SUMMARY

@@ -16,13 +16,13 @@ from foldwise.core.console import warn
 from foldwise.core.errors import FoldwiseError, UsageError, first_few
 from foldwise.core.files import digest, sha256, write_json
 from foldwise.core.tables import write_table
-from foldwise.predictions.combinable import missing_text_explained
 from foldwise.predictions.judge import Judge
 from foldwise.predictions.keys import ids_of
 from foldwise.predictions.scoring import finite_or_none
-from foldwise.predictions.storage import files_of
 from foldwise.predictions.submission import submission_of_average
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.combinable import missing_text_explained
+from foldwise.predictions.table.storage import files_of
 from foldwise.store.identity.changes import unlike_in
 from foldwise.store.run_folder import REPLACED
 from foldwise.store.runs import StoredRun

@@ -9,9 +9,9 @@ from pandas.api.types import infer_dtype
 
 from foldwise.config.options import Config
 from foldwise.predictions.classes import listed_classes
-from foldwise.predictions.entities import split_words
+from foldwise.predictions.masks.run_length import is_empty_cell
 from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.run_length import is_empty_cell
+from foldwise.predictions.metrics.entities import split_words
 
 Kind = Literal["masks", "tags", "lists"]
 

@@ -24,8 +24,8 @@ from foldwise.engine.checkpoint.weights import load_own_weights
 from foldwise.engine.checkpoint.writer import BackgroundWriter
 from foldwise.engine.process.context import context
 from foldwise.engine.process.lifecycle import process
-from foldwise.predictions.roles import Roles
 from foldwise.predictions.splits import Tables
+from foldwise.predictions.table.roles import Roles
 from foldwise.store import log_keys
 from foldwise.store.identity.imports import note_imports
 from foldwise.store.identity.values import without_files_written_since

@@ -1,6 +1,5 @@
 """Blend experiments and outside predictions on the competition's own metric."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,40 +9,32 @@ import numpy as np
 from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.core.tables import write_table
-from foldwise.predictions.combinable import missing_text_explained
 from foldwise.predictions.direction import metric_mode
 from foldwise.predictions.judge import AnyJudge, Judge, StockJudge
 from foldwise.predictions.metrics import find_metric
 from foldwise.predictions.scoring import finite_or_none
 from foldwise.predictions.splits import label_range
-from foldwise.predictions.storage import files_of
-from foldwise.predictions.submission import submission_of_average
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.combinable import missing_text_explained
 from foldwise.predictions.truth import Truth
-from foldwise.store.source_copies import copy_sources
 from foldwise.store.summary import read_summary
-from foldwise.workflow.blend.columns import Origins, member_values
+from foldwise.workflow.blend.columns import Origins
 from foldwise.workflow.blend.fitting import Fitter
-from foldwise.workflow.blend.kept import MEMBERS, keep_settings
-from foldwise.workflow.blend.members import ExperimentMember, File, Member, OutsideMember, gather_members
-from foldwise.workflow.blend.record import ASSETS, SOURCE, Blend, MemberRecord, SavedConfig, relative_to_blend
+from foldwise.workflow.blend.members import ExperimentMember, File, Member, gather_members
+from foldwise.workflow.blend.record import ASSETS, Blend, MemberRecord, SavedConfig, relative_to_blend
 from foldwise.workflow.blend.rescoring import scored_tables
 from foldwise.workflow.blend.stack import Stack
 from foldwise.workflow.blend.thresholds import ThresholdSearch
 from foldwise.workflow.blend.tuning import Tuner, through_submission
-from foldwise.workflow.copying import copy_folder
-from foldwise.workflow.experiments import BLEND, OOF, SUBMISSION, TEST, first_of_leaks, is_blend
+from foldwise.workflow.blend.writing import ENTRIES, read_tests, write_blend
+from foldwise.workflow.experiments import OOF, first_of_leaks, is_blend
 from foldwise.workflow.jobs.project import ProjectSpec, without_secrets
 from foldwise.workflow.metric_versions import same_metric
 from foldwise.workflow.overwriting import checked_output
 from foldwise.workflow.readers import paths_in
 from foldwise.workflow.saved_config import set_run_values, with_encoding
-from foldwise.workflow.table_versions import changed_since
 
 METHODS = ("hill", "mean", "rank", "rank-hill")
-_TABLES = (*(file.name for name in (OOF, TEST) for file in files_of(Path(name))), SUBMISSION)
-_ENTRIES = (*_TABLES, BLEND, SOURCE, MEMBERS)
 
 
 def blend(
@@ -63,7 +54,7 @@ def blend(
     The metric and the tables are those of `cfg`, or else those that the first experiment saved. `table_encoding` is
     that of the user's tables that are not UTF-8.
     """
-    out = checked_output(out, entries=_ENTRIES, inputs=_inputs(runs, outside, cfg), experiments=runs)
+    out = checked_output(out, entries=ENTRIES, inputs=_inputs(runs, outside, cfg), experiments=runs)
     if method not in METHODS:
         raise UsageError(f"The methods are {', '.join(METHODS)}.{did_you_mean(method, METHODS)}")
     if out.exists() and not is_blend(out) and (out.is_file() or any(out.iterdir())):
@@ -87,8 +78,8 @@ def blend(
     record, oof = _fit(members, cfg, truth, out, method, thresholds, tuner)
     vars(cfg).update(record.tuned)
     record.table_encoding = table_encoding
-    tests = _read_tests(record, members, cfg)
-    _write(record, members, cfg, saved_source, oof, tests)
+    tests = read_tests(record, members, cfg)
+    write_blend(record, members, cfg, saved_source, oof, tests)
     return record
 
 
@@ -229,76 +220,3 @@ def _member_record(member: Member, score: float | None, origins: Origins, out: P
     if summary and member.oof.name == OOF:  # an experiment's, given as a file
         leak = summary.leak
     return MemberRecord(score, origins, oof=relative_to_blend(member.oof, out), test=test, leak=leak)
-
-
-def _read_tests(record: Blend, members: list[Member], cfg: Config) -> dict[str, Predictions]:
-    """Empty if a member in use has none. An outside file is checked whatever its weight."""
-    lacking = [member.name for member in members if member.name in record.used and not member.has_test]
-    if lacking:
-        warn(f"No submission is written, since there are no test predictions of {first_few(lacking)}.")
-        return {}
-    for member in members:
-        if member.name in record.used and isinstance(member, ExperimentMember):
-            table = changed_since(member.experiment.runs, member.experiment.options, "test_df")
-            if table:
-                warn(
-                    f"No submission is written, since {table} has changed since {member.name} predicted it. "
-                    "Run its cv again and then this, or predict with this blend."
-                )
-                return {}
-    tests: dict[str, Predictions] = {}
-    first = None
-    for member in members:
-        is_outside_file = isinstance(member, OutsideMember) and member.has_test
-        if member.name not in record.used and not is_outside_file:
-            continue
-        origins = record.members[member.name].columns
-        test = member.read_test(origins, record.roles, cfg)
-        if first is None:
-            test.require_unique_ids()
-            first = test
-        test = test.align(first.ids, first.name)
-        member_values(test, record.origins(member.name, record.columns))  # refuses what is no number
-        tests[member.name] = test
-    return tests
-
-
-def _write(
-    record: Blend,
-    members: list[Member],
-    cfg: Config,
-    saved_source: Path | None,
-    oof: Predictions,
-    tests: dict[str, Predictions],
-) -> None:
-    """What may fail comes before an earlier blend's files go."""
-    predictions = {OOF: oof}
-    submission = None
-    if tests:
-        predictions[TEST] = record.combine(tests, cfg, thresholds=False)
-        decided = predictions[TEST]
-        if record.thresholds:
-            decided = record.combine(tests, cfg)
-        with missing_text_explained(decided, cfg):
-            submission = submission_of_average(cfg, decided)
-
-    out = record.path
-    out.mkdir(parents=True, exist_ok=True)
-    for name in _TABLES:
-        (out / name).unlink(missing_ok=True)
-    for name in (SOURCE, MEMBERS):
-        shutil.rmtree(out / name, ignore_errors=True)
-    record.save()  # first, for it marks the folder as a blend's, which the same command may write again
-    for member in members:
-        if isinstance(member, ExperimentMember) and member.name in record.used:
-            keep_settings(member.experiment.runs, out)
-    if saved_source:
-        copy_folder(saved_source, out / SOURCE)
-    else:
-        copy_sources(cfg, out / SOURCE)
-    if cfg.use_assets:
-        copy_folder(cfg.assets_dir, out / ASSETS)
-    for name, table in predictions.items():
-        table.save(out / name)
-    if submission is not None:
-        write_table(submission, out / SUBMISSION)

@@ -16,8 +16,8 @@ from foldwise.core.errors import UsageError, first_few
 from foldwise.predictions.classes import label_text, positive_class
 from foldwise.predictions.keys import has_key, key_name
 from foldwise.predictions.labels import read_labelled
-from foldwise.predictions.roles import Roles, as_in_format_1, in_sorted_order
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.roles import Roles, as_in_format_1, in_sorted_order
 
 _CELLS_LOOKED_AT = 100  # to tell whether a column holds numbers
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
-from foldwise.predictions.roles import Roles
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.roles import Roles
 from foldwise.workflow.blend.columns import (
     Origins,
     read_outside,

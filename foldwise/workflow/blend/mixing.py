@@ -6,8 +6,8 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from foldwise.core.errors import UsageError, first_few
-from foldwise.predictions.roles import Roles
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.roles import Roles
 from foldwise.workflow.blend.columns import Origins, column_of
 
 

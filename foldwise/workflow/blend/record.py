@@ -14,9 +14,9 @@ from foldwise.core.errors import UsageError, first_few
 from foldwise.core.files import write_json
 from foldwise.predictions.keys import Key
 from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.roles import Roles, as_in_format_1
 from foldwise.predictions.submission import make_submission
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.roles import Roles, as_in_format_1
 from foldwise.store.migrations import FORMAT, read_stored
 from foldwise.store.records import fields_of
 from foldwise.workflow.blend.climbing import weighted_sum

@@ -9,11 +9,11 @@ from tqdm import tqdm
 from foldwise.config.options import Config, as_list
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError
-from foldwise.predictions.combining import cannot_combine
 from foldwise.predictions.keys import positions_of
 from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.roles import Roles
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.combining import cannot_combine
+from foldwise.predictions.table.roles import Roles
 from foldwise.predictions.truth import Truth
 from foldwise.workflow.blend.climbing import weighted_sum
 from foldwise.workflow.blend.columns import (

@@ -10,12 +10,12 @@ import numpy as np
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import FoldwiseError, first_few
 from foldwise.predictions.classes import listed_classes
-from foldwise.predictions.combinable import missing_text_explained, needed_text
-from foldwise.predictions.combining import cannot_combine
 from foldwise.predictions.judge import Judge
 from foldwise.predictions.splits import read_config_table
 from foldwise.predictions.submission import submission_of_average
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.combinable import missing_text_explained, needed_text
+from foldwise.predictions.table.combining import cannot_combine
 from foldwise.workflow.check.findings import Finding, Level, error_if
 from foldwise.workflow.experiments import OOF, TEST, Experiment
 

@@ -6,7 +6,7 @@ from foldwise.config.options import Config
 from foldwise.core.errors import first_few
 from foldwise.core.files import read_json
 from foldwise.core.tables import load_table
-from foldwise.predictions.storage import record_file
+from foldwise.predictions.table.storage import record_file
 from foldwise.store.log_keys import FINAL
 from foldwise.store.log_reader import read_log
 from foldwise.store.records import Result

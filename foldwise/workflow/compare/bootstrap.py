@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from foldwise.predictions.array_metrics import RowScores
 from foldwise.predictions.judge import Judge, StockJudge
 from foldwise.predictions.metrics import MeanOverRows
+from foldwise.predictions.metrics.by_row import RowScores
 from foldwise.predictions.scoring import mean_of_known
 
 RESAMPLES = 200

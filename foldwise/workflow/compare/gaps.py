@@ -19,8 +19,8 @@ from foldwise.predictions.judge import Judge, StockJudge
 from foldwise.predictions.keys import ids_of, positions_of
 from foldwise.predictions.metrics import MeanOverRows, Metric, find_metric
 from foldwise.predictions.scoring import import_metric, mean_of_known, row_scores
-from foldwise.predictions.storage import arrays_file
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.storage import arrays_file
 from foldwise.store.summary import Summary
 from foldwise.workflow.compare.bootstrap import RESAMPLES, BatchMeans, Bootstrap
 from foldwise.workflow.experiments import Experiment

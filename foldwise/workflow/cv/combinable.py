@@ -8,11 +8,11 @@ from foldwise.config.options import Config, as_list
 from foldwise.config.plugins import submission_writer
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError
-from foldwise.predictions.combinable import missing_text_explained, needed_text
-from foldwise.predictions.combining import cannot_combine
 from foldwise.predictions.splits import read_config_table, read_sample
 from foldwise.predictions.submission import own_to_submission, submission_of_average
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.combinable import missing_text_explained, needed_text
+from foldwise.predictions.table.combining import cannot_combine
 from foldwise.workflow.cv.fold_job import FoldJob
 from foldwise.workflow.saved_config import set_run_values
 

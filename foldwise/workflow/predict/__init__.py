@@ -13,11 +13,11 @@ from foldwise.config.options import OPTIONS, RUN_VALUES, Config
 from foldwise.core.console import warn
 from foldwise.core.errors import UsageError, did_you_mean, first_few
 from foldwise.core.tables import writable_format, write_table
-from foldwise.predictions.combinable import missing_text_explained
 from foldwise.predictions.keys import has_key, ids_of, positions_of
 from foldwise.predictions.splits import read_config_table
 from foldwise.predictions.submission import make_submission
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.combinable import missing_text_explained
 from foldwise.store.sweep_record import SWEEP_FILE
 from foldwise.workflow.blend.columns import read_outside_test
 from foldwise.workflow.blend.record import Blend

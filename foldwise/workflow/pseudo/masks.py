@@ -15,10 +15,10 @@ from PIL import Image
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, import_extra
 from foldwise.predictions.arrays import as_cells
-from foldwise.predictions.masks import mask_and_truth
-from foldwise.predictions.run_length import rle_encode
+from foldwise.predictions.masks.overlap import mask_and_truth
+from foldwise.predictions.masks.reading import is_run_length, read_mask
+from foldwise.predictions.masks.run_length import rle_encode
 from foldwise.predictions.table import Predictions
-from foldwise.predictions.true_masks import is_run_length, read_mask
 from foldwise.workflow.pseudo.labels import Labels, no_confidence
 from foldwise.workflow.pseudo.sequences import require_finite
 from foldwise.workflow.target_kinds import filled_cells, is_list

@@ -10,9 +10,9 @@ from pandas.api.types import infer_dtype
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, first_few
-from foldwise.predictions.combining import cannot_combine
 from foldwise.predictions.splits import IS_PSEUDO, read_config_table
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.combining import cannot_combine
 from foldwise.workflow.input_files import image_folder
 from foldwise.workflow.pseudo.labels import Labels, scalar_labels
 from foldwise.workflow.pseudo.masks import MaskFiles, MaskForm, mask_labels, relative_path

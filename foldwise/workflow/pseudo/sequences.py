@@ -10,7 +10,7 @@ from foldwise.config.options import Config
 from foldwise.core.errors import UsageError, first_few
 from foldwise.predictions.arrays import as_cells
 from foldwise.predictions.classes import listed_classes
-from foldwise.predictions.entities import predicted_tags, split_words
+from foldwise.predictions.metrics.entities import predicted_tags, split_words
 from foldwise.predictions.table import Predictions
 from foldwise.workflow.pseudo.labels import Labels, no_confidence, refuse_unusable
 from foldwise.workflow.target_kinds import filled_cells, is_list

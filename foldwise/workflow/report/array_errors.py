@@ -7,9 +7,9 @@ import numpy as np
 
 from foldwise.config.options import as_list
 from foldwise.core.errors import UsageError
-from foldwise.predictions.entities import entity_spans, predicted_tags, read_tags
-from foldwise.predictions.masks import mask_and_truth
+from foldwise.predictions.masks.overlap import mask_and_truth
 from foldwise.predictions.metrics import find_metric, require_metric
+from foldwise.predictions.metrics.entities import entity_spans, predicted_tags, read_tags
 from foldwise.predictions.scoring import row_scores
 from foldwise.workflow.input_files import find_image, image_folder
 from foldwise.workflow.report.documents import count_by_type, describe_document, words_of

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from foldwise.config.options import Config, as_list
-from foldwise.predictions.entities import Span, split_words
+from foldwise.predictions.metrics.entities import Span, split_words
 from foldwise.workflow.report.values import text
 
 _CONTEXT = 10  # words on each side of a mistake

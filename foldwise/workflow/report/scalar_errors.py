@@ -8,7 +8,7 @@ from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
 from foldwise.predictions.classes import label_text
 from foldwise.predictions.metrics import find_metric
-from foldwise.predictions.target_values import TargetValues
+from foldwise.predictions.metrics.target_values import TargetValues
 from foldwise.workflow.report.judged import Errors, Judged, worst_of
 from foldwise.workflow.report.values import numbers, text
 

@@ -10,9 +10,9 @@ import pandas as pd
 from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
 from foldwise.predictions.arrays import holds_arrays
-from foldwise.predictions.entities import f1_counts, predicted_tags, read_tags
 from foldwise.predictions.keys import has_key, ids_of
-from foldwise.predictions.masks import mask_scores
+from foldwise.predictions.masks.overlap import mask_scores
+from foldwise.predictions.metrics.entities import f1_counts, predicted_tags, read_tags
 
 
 @dataclass(frozen=True)

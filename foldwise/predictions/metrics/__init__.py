@@ -16,12 +16,12 @@ import numpy as np
 import pandas as pd
 
 from foldwise.core.errors import UsageError, did_you_mean, first_few
-from foldwise.predictions.array_metrics import ByRow, entity_f1, mask_overlap
 from foldwise.predictions.classes import positive_class
-from foldwise.predictions.grades import step_of
-from foldwise.predictions.masks import dice, iou
-from foldwise.predictions.rankings import average_precisions
-from foldwise.predictions.target_values import TargetValues
+from foldwise.predictions.masks.overlap import dice, iou
+from foldwise.predictions.metrics.by_row import ByRow, entity_f1, mask_overlap
+from foldwise.predictions.metrics.grades import step_of
+from foldwise.predictions.metrics.rankings import average_precisions
+from foldwise.predictions.metrics.target_values import TargetValues
 
 _EPSILON = np.finfo(float).eps
 _ROUNDING_ERROR = 1e-3  # of a probability, which may be a sum in half precision

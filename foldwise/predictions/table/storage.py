@@ -21,7 +21,7 @@ from foldwise.core.files import atomic, digest, read_json, write_json
 from foldwise.core.mapped import ALIGNMENT, map_file
 from foldwise.core.tables import read_own_table, write_table
 from foldwise.predictions.keys import Key
-from foldwise.predictions.roles import Roles
+from foldwise.predictions.table.roles import Roles
 
 
 def files_of(table: Path) -> list[Path]:

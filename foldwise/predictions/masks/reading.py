@@ -10,7 +10,7 @@ import numpy as np
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import FoldwiseError, UsageError, import_extra
 from foldwise.predictions.arrays import as_numpy
-from foldwise.predictions.run_length import is_empty_cell, rle_decode
+from foldwise.predictions.masks.run_length import is_empty_cell, rle_decode
 
 
 def read_mask(cfg: Config, cell: Any, shape: Sequence[int], mode: str = "val", affine: Any = None) -> np.ndarray:

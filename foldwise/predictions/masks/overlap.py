@@ -11,7 +11,7 @@ from foldwise.config.options import Config
 from foldwise.core.errors import UsageError
 from foldwise.predictions.arrays import as_numpy
 from foldwise.predictions.keys import has_key, ids_of
-from foldwise.predictions.true_masks import as_labels, is_run_length, read_mask
+from foldwise.predictions.masks.reading import as_labels, is_run_length, read_mask
 
 THRESHOLD = 0.5
 _FLOAT16_ONE = np.float16(1).view(np.uint16)

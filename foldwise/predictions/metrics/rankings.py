@@ -9,8 +9,8 @@ from pandas.api.types import is_float_dtype
 
 from foldwise.core.errors import UsageError
 from foldwise.predictions.classes import as_classes, label_text
-from foldwise.predictions.entities import split_words
-from foldwise.predictions.target_values import TargetValues, columns_to_score, require_shared_classes
+from foldwise.predictions.metrics.entities import split_words
+from foldwise.predictions.metrics.target_values import TargetValues, columns_to_score, require_shared_classes
 
 if TYPE_CHECKING:
     from foldwise.predictions.table import Predictions

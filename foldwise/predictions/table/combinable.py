@@ -8,8 +8,8 @@ import pandas as pd
 
 from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError
-from foldwise.predictions.combining import cannot_combine
 from foldwise.predictions.table import Predictions
+from foldwise.predictions.table.combining import cannot_combine
 
 
 def needed_text(predictions: Predictions, cfg: Config, tables: list[pd.DataFrame], submitted: list[str]) -> list[str]:

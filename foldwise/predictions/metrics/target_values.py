@@ -18,7 +18,7 @@ from foldwise.predictions.classes import (
     named_positive,
     positive_last,
 )
-from foldwise.predictions.grades import ANY_WHOLE_NUMBER, nearest_labels, range_of
+from foldwise.predictions.metrics.grades import ANY_WHOLE_NUMBER, nearest_labels, range_of
 
 if TYPE_CHECKING:
     from foldwise.predictions.table import Predictions

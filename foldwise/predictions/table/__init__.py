@@ -14,10 +14,10 @@ from foldwise.config.options import Config, as_list
 from foldwise.core.errors import UsageError, first_few
 from foldwise.predictions.arrays import holds_arrays, own_copy, tensors_as_arrays
 from foldwise.predictions.classes import class_column
-from foldwise.predictions.combining import combine_arrays, mean, require_same_class_names, vote_on_column
 from foldwise.predictions.keys import Key, ids_of, positions_of
-from foldwise.predictions.roles import Roles, TrueLabels, find_roles
-from foldwise.predictions.storage import read_predictions, write_predictions
+from foldwise.predictions.table.combining import combine_arrays, mean, require_same_class_names, vote_on_column
+from foldwise.predictions.table.roles import Roles, TrueLabels, find_roles
+from foldwise.predictions.table.storage import read_predictions, write_predictions
 
 
 @dataclass(frozen=True, eq=False)

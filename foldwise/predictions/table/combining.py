@@ -8,8 +8,8 @@ from pandas.api.types import is_numeric_dtype
 
 from foldwise.core.errors import UsageError, first_few
 from foldwise.core.mapped import ArraySpace
-from foldwise.predictions.casting import cast_into
 from foldwise.predictions.classes import as_classes, in_natural_order, label_text
+from foldwise.predictions.table.casting import cast_into
 
 _TIE = 1e-9  # weights that differ by less are equal
 
