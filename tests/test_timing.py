@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from foldwise.core import memory
 from foldwise.engine.monitor import timing
-from foldwise.engine.process import cuda, memory
+from foldwise.engine.process import cuda
 
 CLOCK = """
 import os
@@ -123,6 +124,6 @@ def test_a_gpu_that_runs_behind_is_timed_by_events_and_never_waited_for(monkeypa
 
 
 def test_the_peak_is_not_that_of_the_process_that_started_the_run():
-    child = "from foldwise.engine.process.memory import peak_megabytes; b'x' * (100 << 20); print(peak_megabytes())"
+    child = "from foldwise.core.memory import peak_megabytes; b'x' * (100 << 20); print(peak_megabytes())"
     printed = subprocess.run([sys.executable, "-c", child], capture_output=True, check=True).stdout
     assert 100 < float(printed) < 150 < memory.peak_megabytes()

@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from foldwise.core.files import NO_ACCESS, disk_errors
+from foldwise.core.memory import give_back
 
 ALIGNMENT = 64
 _CHUNK_BYTES = 1 << 28
@@ -117,6 +118,7 @@ class ArraySpace:
         return copy
 
     def _new_file(self, size: int) -> MappedFile:
+        give_back()  # torch cannot reuse the gaps that the caller's tensors leave between the arrays' headers
         folder = Path(self._folder or tempfile.gettempdir())
         with disk_errors(folder):
             try:

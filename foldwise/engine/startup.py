@@ -7,8 +7,9 @@ import torch
 
 from foldwise.config.loading import derive_accumulation
 from foldwise.config.options import Config
+from foldwise.core import memory
 from foldwise.core.errors import UsageError
-from foldwise.engine.process import device, memory
+from foldwise.engine.process import device
 from foldwise.engine.process.lifecycle import process
 from foldwise.engine.process.seeding import set_seed
 from foldwise.engine.step.optimizers import check_optimizer

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from foldwise.config.options import Config
+from foldwise.core import memory
 from foldwise.core.errors import UsageError, did_you_mean
 from foldwise.core.mapped import ArraySpace
-from foldwise.engine.process import memory
 from foldwise.engine.process.context import context
 from foldwise.engine.process.lifecycle import process
 from foldwise.engine.step.losses import weighted_means

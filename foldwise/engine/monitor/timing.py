@@ -7,8 +7,8 @@ from time import perf_counter
 from foldwise.config.options import Config
 from foldwise.core.console import say
 from foldwise.core.machine import cores_for_each
+from foldwise.core.memory import peak_megabytes
 from foldwise.engine.process.cuda import GpuSamples, is_cuda
-from foldwise.engine.process.memory import peak_megabytes
 from foldwise.store.log_keys import PHASES
 
 _COMPUTE = ("forward", "backward", "update")
