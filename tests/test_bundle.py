@@ -30,6 +30,7 @@ def bare_python(tmp_path_factory):
 
 
 @pytest.mark.parametrize("recipe", ["image", "text"])
+@pytest.mark.slow
 def test_a_bundle_repeats_its_predictions_with_no_foldwise_cache_or_competition_folder(
     project, bare_python, tmp_path, recipe
 ):

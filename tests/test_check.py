@@ -37,6 +37,7 @@ def test_a_long_run_is_tried_on_a_few_batches_with_every_stage(project):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.slow
 def test_every_recipe_passes(project, recipe):
     outcome = check(project, recipe, "--rows", 8)
     assert "validation  gave" in outcome.stdout and "error" not in outcome.stderr

@@ -153,6 +153,7 @@ def test_a_crash_is_retried_with_a_growing_pause_and_spares_the_other_folds(proj
     assert summary(project)["missing_runs"] == [{"fold": 1, "seed": 1}]
 
 
+@pytest.mark.slow
 def test_a_mistake_is_not_retried_even_when_torchrun_hides_its_status(project):
     text = project.foldwise(*CV, "--optimizer", "Adamm", "--gpus_per_job", 2, status=2).text
     assert text.count("starts") == 1 and "Adamm" in text.splitlines()[-1] and "Traceback" not in text

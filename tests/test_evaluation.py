@@ -180,5 +180,6 @@ def test_a_labelled_test_set_is_scored_and_named_losses_are_logged(project):
     assert run.result["test"]["score"] == run.result["score"] == run.logged("test_score")[0]
     assert run.result["test"]["loss"] == run.result["val_loss"]
     assert run.result["metrics"]["mae"] == pytest.approx(run.result["metrics"]["l1_loss"], rel=1e-5)
-    assert (len(run.logged("l1_loss")), run.logged("rows"), run.logged("row_loss")) == (7, [4] * 7, [])
+    assert (len(run.logged("l1_loss")), run.logged("rows")) == (7, [4] * 7)
+    assert run.logged("row_loss") == pytest.approx(run.logged("l1_loss"))
     pd.testing.assert_frame_equal(run.table("predictions_test"), run.table("predictions_val"))

@@ -76,6 +76,7 @@ def test_a_schedule_free_optimizer_ships_what_it_evaluates(project):
 
 
 @pytest.mark.parametrize("heading", ["Stochastic weight averaging", "A schedule-free optimizer"])
+@pytest.mark.slow
 def test_the_documented_edits_survive_kills(project, heading):
     if "schedule-free" in heading:
         pytest.importorskip("schedulefree")

@@ -140,6 +140,7 @@ def changes(before, after):
 
 @pytest.mark.filterwarnings("ignore:Using lambda")
 @pytest.mark.parametrize("name", VALUES)
+@pytest.mark.slow
 def test_an_objects_state_counts_and_the_layout_of_its_code_does_not(folder, name):
     first = identity(folder, snippet(name, 1))
     assert changes(first, identity(folder, snippet(name, 2))) == ["x"]

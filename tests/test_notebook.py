@@ -5,10 +5,13 @@ import cv2
 import nbformat
 import numpy as np
 import pandas as pd
+import pytest
 from nbclient import NotebookClient
 from sklearn.datasets import load_digits
 
 from harness import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def write_competition(folder):

@@ -14,6 +14,8 @@ from foldwise.cli import main
 from harness import wait_until
 from staged import folder as folder, snapshot, stage
 
+pytestmark = pytest.mark.slow
+
 IDS = [f"r{number}" for number in range(12)]
 OOF = pd.DataFrame({"id": IDS, "y": [number + 0.5 for number in range(12)], "fold": [0, 1] * 6})
 TEST = pd.DataFrame({"id": ["t0", "t1"], "y": [1.0, 2.0]})

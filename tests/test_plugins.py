@@ -46,6 +46,7 @@ def test_the_runs_values_are_on_cfg_before_anything_is_built(project):
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.slow
 def test_workers_that_do_not_fork_give_the_same_run(project, tmp_path, method):
     project.root = project.root.rename(tmp_path / "a folder é")
     project.append("configs/cfg_toy.py", "class Flip:\n    pass\ncfg.train_aug = Flip()")

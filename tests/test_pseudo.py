@@ -10,6 +10,7 @@ from foldwise.workflow.pseudo import pseudo_label
 from staged import folder as folder, snapshot, stage
 
 
+@pytest.mark.slow
 def test_labels_come_from_the_folds_own_model_and_feed_train_df(project):
     cv = ("cv", "-C", "cfg_toy", "--trackers", "None")
     project.foldwise(*cv)

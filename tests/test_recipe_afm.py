@@ -13,6 +13,8 @@ from PIL import Image
 import foldwise as fw
 from harness import ROOT
 
+pytestmark = pytest.mark.slow
+
 PLAIN = {"slice_shift": 0, "rotate": False, "reflect": False, "crop": None, "background_gradient": 0}
 PLAIN |= {"noise": 0, "cutouts": 0}
 TINY = ["-C", "cfg_afm", "--n_slices", 2, "--crop", 8, "--widths", "4,8", "--epochs", 1, "--batch_size", 2, "--seed", 0]

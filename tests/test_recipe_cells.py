@@ -16,6 +16,8 @@ from sklearn.metrics import accuracy_score, f1_score
 import foldwise as fw
 from recipe_parts import batch_of, configure, dataset_of, gradients, net_of
 
+pytestmark = pytest.mark.slow
+
 # Each cell has 10 counts, and the genes' medians are 6, 1.5, 2 and 2.5.
 COUNTS = np.array([[6, 1, 3, 0], [7, 0, 1, 2], [3, 2, 2, 3], [0, 0, 0, 0]], dtype="float32")
 GENES, CELLS = ["a", "b", "c", "d"], ["007", "7", "NA", "empty"]

@@ -15,6 +15,8 @@ import foldwise as fw
 from harness import largest_difference
 from recipe_parts import batch_of, configure, dataset_of, gradients, net_of
 
+pytestmark = pytest.mark.slow
+
 SAMPLE = ["-C", "cfg_dna", "--fold", 0, "--seed", 0]
 FASTA = ">chr1:10-16(-) activity=1.5\r\nacg\r\nTNR\r\n\r\n>peak::chr2:5-7 a note activity=2\nGU\n>chr3:0-8(+)\nAACCGGTT"
 

@@ -13,6 +13,8 @@ from sklearn.metrics import average_precision_score
 import foldwise as fw
 from harness import ROOT
 
+pytestmark = pytest.mark.slow
+
 WHOLE_CLUSTERS = {"floor": 0, "link": 1, "split": 0, "power": 1}
 
 

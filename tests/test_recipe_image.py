@@ -11,6 +11,8 @@ from PIL import Image
 from foldwise import UsageError
 from harness import ROOT, largest_difference
 
+pytestmark = pytest.mark.slow
+
 IMAGE = ["-C", "cfg_image", "--fold", 0, "--seed", 0, "--trackers", "None"]
 
 

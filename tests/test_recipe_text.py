@@ -8,6 +8,8 @@ import torch
 import foldwise as fw
 from recipe_parts import batch_of, configure, dataset_of, gradients, net_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cfg(tmp_path, monkeypatch):

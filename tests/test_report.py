@@ -96,6 +96,7 @@ def assert_quiet(browser, page):
     assert {url for url in urls if not url.startswith(("data:", "blob:"))} == {page.as_uri()}
 
 
+@pytest.mark.slow
 def test_the_page_works_offline(competition, browser):
     from selenium.webdriver import ActionChains
 

@@ -29,6 +29,8 @@ from s3_server import (  # noqa: F401
     train_to,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def workers(pid=None):
     children = [child for child in psutil.Process(pid).children() if not has_ended(child)]

@@ -15,6 +15,8 @@ from foldwise.store.run_folder import RunFolder
 from foldwise.sync.s3 import Mirror, upload_s3
 from s3_server import end_run, on_disk, s3_client, start_run, store_fixture, train_to  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 TOY = ["-C", "cfg_toy", "--name", "exp"]
 TRACE = {"TOY_TRACE": "trace"}
 

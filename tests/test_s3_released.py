@@ -10,6 +10,8 @@ from reference import read_trace
 from s3_server import line_fixture, on_disk, s3_client, store_fixture  # noqa: F401
 from test_released import TRACE, stored  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def released(stored, store):  # noqa: F811

@@ -10,6 +10,8 @@ from foldwise.store.run_folder import state_step
 from harness import largest_difference, wait_until
 from s3_server import ACCESS_KEY, SECRET_KEY, line_fixture, on_disk, s3_client, store_fixture  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 TOY = [
     "-C",
     "cfg_toy",

@@ -26,6 +26,8 @@ from s3_server import (  # noqa: F401
     train_to,
 )
 
+pytestmark = pytest.mark.slow
+
 KEY_FLAGS = ["--s3-access-key", ACCESS_KEY, "--s3_secret_key", SECRET_KEY]
 
 

@@ -139,6 +139,7 @@ def test_predicting_with_another_of_its_checkpoints_ships_that_one(project):
     ],
     ids=["src", "outside", "late"],
 )
+@pytest.mark.slow
 def test_a_helper_on_sys_path_is_noticed_saved_and_bundled(project, code, folder):
     project.append("models/mdl_toy.py", code + SHIFTED.format(shift="late().SHIFT"))
     project.write(f"{folder}/shifts.py", "from amounts import SHIFT")
@@ -205,6 +206,7 @@ def prepare(cfg):
 
 
 @pytest.mark.parametrize("has_a_record", [True, False])
+@pytest.mark.slow
 def test_prepare_runs_again_when_its_source_changes(project, has_a_record):
     project.train(*TOY, "--name", "makes_the_tables", "--epochs", 1)
     table = pd.read_csv(project / "input/sample_toy/train_df.csv")

@@ -124,6 +124,7 @@ def test_a_rank_that_is_stuck_ends_when_another_is_killed(project):
     assert "another rank has ended" in job.wait(1).stderr
 
 
+@pytest.mark.slow
 def test_a_slow_metric_and_a_slow_prepare_do_not_trip_dist_timeout(project):
     project.write("metrics.py", "import time\ndef calc_metric(*_):\n    time.sleep(6)\n    return 1")
     project.write(

@@ -20,6 +20,8 @@ from foldwise.workflow.summary import write_summary
 from staged import folder as folder, stage
 from test_report import content_of
 
+pytestmark = pytest.mark.slow
+
 ROWS = 60
 LEAK = "fold 1 started from weights that saw 20 of its validation rows"
 

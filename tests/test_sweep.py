@@ -11,6 +11,8 @@ from foldwise.workflow.sweep.search_space import SearchSpace
 from harness import Run, largest_difference, wait_until
 from windows_tables import as_if_read_by_the_release, write_windows_tables
 
+pytestmark = pytest.mark.slow
+
 optuna = pytest.importorskip("optuna")
 FOLDER = "output/cfg_toy/sweep"
 

@@ -16,6 +16,8 @@ import pytest
 
 from harness import largest_difference, wait_until
 
+pytestmark = pytest.mark.slow
+
 SECRET = "hunter2-very-secret"
 
 

@@ -12,7 +12,6 @@ from torch import nn
 
 from foldwise.config.options import Config
 from foldwise.store.log import RunLog
-from foldwise.store.run_folder import fold_folder
 
 
 class Position(NamedTuple):
@@ -38,7 +37,6 @@ class RunContext:
 
     def open(self, cfg: Config, log: RunLog, position: Position) -> None:
         self.log = log
-        self.run_dir = fold_folder(cfg)
         cfg.neptune_run = log
         self.move_to(cfg, position)
 

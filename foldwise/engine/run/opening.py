@@ -134,6 +134,7 @@ def _tell_plugins(cfg: Config, run: ActiveRun) -> None:
             if manifest and manifest.trained:
                 position = Position(manifest.trained.last_epoch, manifest.trained.samples)
     context.open(cfg, run.log, position)
+    context.run_dir = run.folder.path
 
 
 def _run_that_trained(weights: Path) -> RunFolder | None:
