@@ -8,6 +8,7 @@ from foldwise import Config, UsageError
 from foldwise.predictions import submission
 from foldwise.predictions.arrays import as_cells
 from foldwise.predictions.splits import read_tables
+from foldwise.predictions.table import Predictions
 
 IDS = {"id": ["b", "a"]}
 
@@ -135,3 +136,16 @@ def test_a_dry_run_keeps_all_rows_of_a_key_of_two_columns(tmp_path):
     pd.DataFrame({"u": [1, 1, 1, 2], "s": [7, 7, 8, 7]}).to_csv(tmp_path / "train.csv", index=False)
     tables = read_tables(Config(train_df=str(tmp_path / "train.csv"), id_col=["u", "s"], row_limit=2, rank=0))
     assert tables.train.to_numpy().tolist() == [[1, 7], [1, 7], [2, 7]]
+
+
+def test_the_submission_of_an_average_leaves_its_arrays_on_disk(tmp_path, monkeypatch):
+    cfg = Config(id_col="id", target_cols="y")
+    Predictions.from_frame(pd.DataFrame({"id": [1], "y": [np.ones((4, 4))]}), cfg).save(tmp_path / "test.csv")
+
+    def to_submission(cfg, predictions):
+        return predictions.assign(y=[mask.flags.owndata for mask in predictions["y"]])
+
+    monkeypatch.setattr(submission, "own_to_submission", lambda cfg: to_submission)
+    monkeypatch.setattr(submission, "submission_writer", lambda cfg: None)
+    made = submission.submission_of_average(cfg, Predictions.load(tmp_path / "test.csv", cfg))
+    assert made["y"].tolist() == [False]

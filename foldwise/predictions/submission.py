@@ -29,6 +29,8 @@ def own_to_submission(cfg: Config) -> Any:
 
 def make_submission(cfg: Config, output: Any, sample_path: str | None) -> pd.DataFrame:
     """The sample's header, ids and order, filled from a postprocess's output. With no sample, the output's own rows."""
+    if isinstance(output, Predictions):  # not through `to_frame`: a second copy of mapped arrays would be in memory
+        output = output.roles.attach_to(output.frame.copy(deep=False))
     to_submission = own_to_submission(cfg)
     table = _table_to_submit(cfg, output, to_submission)
     is_free = cfg.submission_rows == "free"
@@ -64,7 +66,7 @@ def submission_of_average(cfg: Config, predictions: Predictions) -> pd.DataFrame
     if predictions.array_columns and not cfg.sample_submission and not own_to_submission(cfg):
         warn(f"No submission is written: {first_few(predictions.array_columns)} holds arrays. Add to_submission.")
         return None
-    return make_submission(cfg, predictions.to_frame(), cfg.sample_submission)
+    return make_submission(cfg, predictions, cfg.sample_submission)
 
 
 def _table_to_submit(cfg: Config, output: Any, to_submission: Any) -> pd.DataFrame:

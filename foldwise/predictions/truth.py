@@ -82,7 +82,7 @@ class Truth:
     def join(self, oof: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         """`pair` for a notebook's DataFrame."""
         paired, rows = self.pair(Predictions.from_frame(oof, self.cfg, "the OOF"))
-        return paired.to_frame(), rows
+        return paired.roles.attach_to(paired.frame), rows
 
     def _folds_of_training_table(self, path: str) -> pd.DataFrame:
         """All of them, also those that a short list has no table for, so that such an experiment is never whole."""

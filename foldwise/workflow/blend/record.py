@@ -172,7 +172,7 @@ class Blend:
         cfg = self.config()
         cfg.test_df = None  # the predictions may be of any table
         members = {name: Predictions(frame, self.id_col, name=name) for name, frame in predictions.items()}
-        return make_submission(cfg, self.combine(members, cfg).to_frame(), sample_path)
+        return make_submission(cfg, self.combine(members, cfg), sample_path)
 
     def _comes_from(self, experiments: Mapping[str, Experiment]) -> bool:
         """Whether their saved predictions give the blend's. Raises a UsageError if some of either are missing."""

@@ -183,7 +183,7 @@ def _submission(
     else:
         (predictions,) = by_member.values()
     with missing_text_explained(predictions, cfg):
-        return make_submission(cfg, predictions.to_frame(), request.sample)
+        return make_submission(cfg, predictions, request.sample)
 
 
 def _in_order_of(table: pd.DataFrame, test_df: str, cfg: Config) -> pd.DataFrame:
