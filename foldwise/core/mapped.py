@@ -6,7 +6,8 @@ import os
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -101,24 +102,30 @@ class ArraySpace:
         return cls(mapped.folder)
 
     def empty(self, shape: Sequence[int], dtype: Any) -> np.ndarray:
+        return self._reserve(shape, dtype)()
+
+    def copies(self, arrays: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """The copies' headers are made last. Between a generator's tensors, each would pin a gap in the heap."""
+        places = []
+        for array in arrays:
+            places.append(self._reserve(array.shape, array.dtype))
+            places[-1]()[...] = array
+        return [place() for place in places]
+
+    def _reserve(self, shape: Sequence[int], dtype: Any) -> Callable[[], np.ndarray]:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size <= self._memory_left:
             self._memory_left -= size
-            return np.empty(shape, dtype)
+            return np.empty(shape, dtype).view
         if self._chunk is None or self._used + size > len(self._chunk):
             self._chunk = self._new_file(max(size, _CHUNK_BYTES))
             self._used = 0
-        array = np.ndarray(tuple(shape), dtype, self._chunk, self._used)
+        place = partial(np.ndarray, tuple(shape), dtype, self._chunk, self._used)
         self._used += size + -size % ALIGNMENT
-        return array
-
-    def copy(self, array: np.ndarray) -> np.ndarray:
-        copy = self.empty(array.shape, array.dtype)
-        copy[...] = array
-        return copy
+        return place
 
     def _new_file(self, size: int) -> MappedFile:
-        give_back()  # torch cannot reuse the gaps that the caller's tensors leave between the arrays' headers
+        give_back()  # torch's aligned blocks do not fit the gaps that the caller's freed ones leave
         folder = Path(self._folder or tempfile.gettempdir())
         with disk_errors(folder):
             try:

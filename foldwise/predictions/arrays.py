@@ -17,7 +17,7 @@ def array_column(cfg: Config, arrays: Iterable[Any]) -> np.ndarray:
     Give it a generator: beyond 256 MB the arrays go to the run's disk as they come, and take no memory.
     """
     space = ArraySpace(getattr(cfg, "run_dir", None))
-    return as_cells([space.copy(as_numpy(array)) for array in arrays])
+    return as_cells(space.copies(map(as_numpy, arrays)))
 
 
 def as_cells(arrays: Sequence[Any] | np.ndarray) -> np.ndarray:
