@@ -7,7 +7,6 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -120,9 +119,9 @@ class ArraySpace:
         if self._chunk is None or self._used + size > len(self._chunk):
             self._chunk = self._new_file(max(size, _CHUNK_BYTES))
             self._used = 0
-        place = partial(np.ndarray, tuple(shape), dtype, self._chunk, self._used)
+        chunk, offset = self._chunk, self._used
         self._used += size + -size % ALIGNMENT
-        return place
+        return lambda: np.ndarray(tuple(shape), dtype, chunk, offset)
 
     def _new_file(self, size: int) -> MappedFile:
         give_back()  # torch's aligned blocks do not fit the gaps that the caller's freed ones leave
